@@ -1,0 +1,1 @@
+metadata: {}  # text of your own for the manifest

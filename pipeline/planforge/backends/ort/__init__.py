@@ -1,0 +1,1 @@
+"""ONNX Runtime, on CUDA and on the CPU."""

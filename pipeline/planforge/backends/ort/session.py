@@ -1,0 +1,80 @@
+"""Creating an ONNX Runtime session from knobs, for either provider."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from planforge import folders
+from planforge.backends.protocol import ONNX_FILE, BuildRequest, EngineSpec, Refused
+from planforge.routes.knob import ON_OFF, Knob
+
+MAX_OPSET = 23
+
+_LEVELS = {
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+}
+SESSION_KNOBS = (
+    Knob("graph_optimization", "builder", "all", tuple(_LEVELS), "The graph optimization level."),
+    Knob("memory_pattern", "builder", "on", ON_OFF, "Plan one allocation for each input shape."),
+    Knob(
+        "gelu_approximation",
+        "builder",
+        "off",
+        ON_OFF,
+        "Replace GELU by its tanh approximation.",
+        needs=("gelu",),
+    ),
+)
+# ONNX Runtime's exceptions share no base class.
+_ERRORS: tuple[type[Exception], ...] = (
+    RuntimeError,
+    *(
+        kind
+        for kind in vars(native).values()
+        if isinstance(kind, type) and issubclass(kind, Exception)
+    ),
+)
+
+
+@contextlib.contextmanager
+def refusals() -> Iterator[None]:
+    try:
+        yield
+    except _ERRORS as error:
+        raise Refused(f"ONNX Runtime: {error}") from None
+
+
+def flag(value: str) -> str:
+    return "1" if value == "on" else "0"
+
+
+def session_options(spec: EngineSpec, knobs: Mapping[str, str]) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    options.graph_optimization_level = _LEVELS[knobs["graph_optimization"]]
+    options.enable_mem_pattern = knobs["memory_pattern"] == "on"
+    options.add_session_config_entry(
+        "optimization.enable_gelu_approximation", flag(knobs["gelu_approximation"])
+    )
+    with refusals():
+        for library in spec.plugins:
+            options.register_custom_ops_library(library)
+    return options
+
+
+def create_session(spec: EngineSpec, options: Any, provider: tuple[str, dict[str, str]]) -> Any:
+    path = str(Path(spec.folder) / ONNX_FILE)
+    with refusals():
+        return ort.InferenceSession(path, options, providers=[provider], enable_fallback=False)
+
+
+def build(request: BuildRequest) -> None:
+    """The engine is the graph itself: ONNX Runtime compiles it at each load."""
+    folders.link_files(Path(request.graph), Path(request.engine.folder))

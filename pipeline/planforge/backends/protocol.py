@@ -1,0 +1,121 @@
+"""What every backend offers. Nothing above this package knows which runtime it has."""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from planforge.errors import PlanforgeError
+from planforge.frames import Arrays
+from planforge.routes.knob import Knob
+from planforge.shapes.profile import Profile, tightest
+from planforge.shapes.signature import Signature
+
+ONNX_FILE = "model.onnx"
+PLAN_FILE = "model.plan"
+MAX_CUDA_GRAPHS = 32
+
+
+class Refused(PlanforgeError):
+    """The runtime declined this model, route or input."""
+
+
+class Unavailable(Refused):
+    """The runtime or the GPU is absent, and will be until something is installed."""
+
+
+class DeviceFault(PlanforgeError):
+    """CUDA failed. Such errors can stick to the process, so it must not be used again."""
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What an engine is tied to."""
+
+    name: str
+    versions: dict[str, str]  # "runtime" is the version of the backend's own library
+    device: str
+    compute_capability: str | None = None
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The graphs that a backend accepts and runs well."""
+
+    max_opset: int
+    precisions: tuple[str, ...]  # run natively, so worth searching
+    emulated: tuple[str, ...] = ()  # accepted when asked for by name
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    platform: Platform
+    dialect: Dialect
+    knobs: tuple[Knob, ...]
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """All that building or loading an engine needs, besides the graph."""
+
+    folder: str
+    signature: Signature
+    profiles: tuple[Profile, ...]
+    knobs: dict[str, str] = field(default_factory=dict)  # those left out are at their default
+    device: int = 0
+    plugins: tuple[str, ...] = ()
+    max_cuda_graphs: int = MAX_CUDA_GRAPHS
+    stream: int | None = None
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    graph: str  # the folder with model.onnx
+    engine: EngineSpec
+    node_names: tuple[str, ...] = ()  # some parsers report only a node's position
+    precisions: tuple[str, ...] = ()  # the reduced precisions that the graph uses
+    keep_fp32: tuple[str, ...] = ()  # tensors that a weakly typed builder must not lower
+    timing_cache: str | None = None
+
+
+class Session(abc.ABC):
+    """A loaded engine. Tuning, validation and deployment all run engines through this class."""
+
+    def __init__(self, spec: EngineSpec) -> None:
+        self.spec = spec
+
+    def run(self, feed: Mapping[str, Any]) -> Arrays:
+        return self._run(*self._admit(feed))
+
+    def stage(self, feed: Mapping[str, Any]) -> Callable[[], object]:
+        """A call that runs `feed` and waits for it, with inputs and outputs left on the device."""
+        profile, arrays = self._admit(feed)
+        return lambda: self._run(profile, arrays)
+
+    def _admit(self, feed: Mapping[str, Any]) -> tuple[int, Arrays]:
+        signature = self.spec.signature
+        signature.check_names(feed)
+        arrays = {s.name: s.convert(np.asarray(feed[s.name], order="C")) for s in signature.inputs}
+        profile = tightest(self.spec.profiles, arrays)
+        signature.sizes(arrays)
+        return profile, arrays
+
+    @abc.abstractmethod
+    def _run(self, profile: int, feed: Arrays) -> Arrays: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    def platform(self, device: int) -> Platform:
+        """Quick, and deserializes nothing."""
+
+    def describe(self, device: int) -> BackendInfo: ...
+
+    def build(self, request: BuildRequest) -> None:
+        """Writes the engine's files into `request.engine.folder`."""
+
+    def load(self, spec: EngineSpec) -> Session: ...

@@ -1,0 +1,129 @@
+"""The inside of a worker process: it answers requests from its pipes until they close."""
+
+import ctypes
+import faulthandler
+import gc
+import os
+import signal
+import site
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import IO, Any
+
+from planforge import frames, records
+from planforge.backends.hardware import loaded_libraries
+from planforge.backends.protocol import (
+    Backend,
+    BuildRequest,
+    DeviceFault,
+    EngineSpec,
+    Session,
+    Unavailable,
+)
+from planforge.backends.registry import open_backend
+from planforge.errors import PlanforgeError
+from planforge.frames import Arrays
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Server:
+    """Each public method is a request. `feeds` holds the arrays that came with it."""
+
+    def __init__(self, backend_name: str) -> None:
+        self._backend_name = backend_name
+        self._opened: Backend | None = None
+        self._sessions: dict[int, Session] = {}
+        self._staged: dict[int, list[Callable[[], object]]] = {}
+        self.feeds: list[Arrays] = []
+        self.outputs: list[Arrays] = []
+
+    @property
+    def _backend(self) -> Backend:
+        self._opened = self._opened or open_backend(self._backend_name)
+        return self._opened
+
+    def installation(self) -> list[str]:
+        """Paths that change when the runtime is installed, removed or upgraded."""
+        packages = [path for path in sys.path if os.path.basename(path).endswith("-packages")]
+        extra = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        paths = [sys.executable, *packages, site.getusersitepackages(), *extra, *loaded_libraries()]
+        return sorted(set(filter(None, paths)))
+
+    def describe(self, device: int) -> object:
+        return self._backend.describe(device)
+
+    def build(self, request: object) -> None:
+        self._backend.build(records.parse(BuildRequest, request))
+
+    def load(self, handle: int, spec: object) -> None:
+        self._sessions[handle] = self._backend.load(records.parse(EngineSpec, spec))
+
+    def run(self, handle: int) -> None:
+        self.outputs = [self._sessions[handle].run(feed) for feed in self.feeds]
+
+    def stage(self, handle: int) -> None:
+        """Puts the feeds on the device and runs each twice, so no timing sees a first call."""
+        calls = self._staged[handle] = [self._sessions[handle].stage(feed) for feed in self.feeds]
+        for call in calls * 2:
+            call()
+
+    def measure(
+        self, handle: int, warmup_s: float, seconds: float, passes: int
+    ) -> list[list[float]]:
+        """Milliseconds for each staged call, over at least `passes` passes and `seconds`."""
+        calls, clock = self._staged[handle], time.perf_counter
+        end, position = clock() + warmup_s, 0
+        while clock() < end:
+            calls[position % len(calls)]()
+            position += 1
+        timings: list[list[float]] = []
+        end = clock() + seconds
+        gc.disable()
+        try:
+            while len(timings) < passes or clock() < end:
+                timings.append([])
+                for call in calls:
+                    start = clock()
+                    call()
+                    timings[-1].append((clock() - start) * 1000)
+        finally:
+            gc.enable()
+        return timings
+
+    def unload(self, handle: int) -> None:
+        self._staged.pop(handle, None)
+        self._sessions.pop(handle).close()
+
+
+def _answer(server: Server, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"result": records.plain(getattr(server, request["call"])(**request["arguments"]))}
+    except Unavailable as error:
+        return {"error": "unavailable", "message": str(error)}
+    except (DeviceFault, MemoryError) as error:
+        return {"error": "crashed", "message": str(error) or "the worker ran out of memory."}
+    except PlanforgeError as error:
+        return {"error": "refused", "message": str(error)}
+    except OSError as error:
+        return {"error": "system", "message": str(error)}
+    except Exception:
+        return {"error": "bug", "message": traceback.format_exc()}
+
+
+def serve(backend_name: str, replies: IO[bytes]) -> None:
+    faulthandler.enable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    if sys.platform == "linux":
+        # A closed pipe goes unnoticed during a build, which can last for minutes.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    server = Server(backend_name)
+    while True:
+        try:
+            request, server.feeds = frames.read(sys.stdin.buffer)
+        except EOFError:
+            os._exit(0)  # runtimes can crash or hang while the interpreter tears them down
+        server.outputs = []
+        frames.write(replies, _answer(server, request), server.outputs)

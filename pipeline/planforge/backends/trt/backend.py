@@ -1,0 +1,70 @@
+"""The `tensorrt` and `tensorrt_rtx` backends: one code path for both libraries."""
+
+from typing import Any
+
+from planforge.backends import cuda
+from planforge.backends.gpu import gpu_platform
+from planforge.backends.hardware import toolkit_versions
+from planforge.backends.protocol import (
+    Backend,
+    BackendInfo,
+    BuildRequest,
+    Dialect,
+    EngineSpec,
+    Platform,
+    Session,
+    Unavailable,
+)
+from planforge.backends.trt import builder, compat
+from planforge.backends.trt.knobs import live_knobs
+from planforge.backends.trt.library import Library
+from planforge.backends.trt.session import PlanSession
+
+
+class TensorRt:
+    def __init__(self, name: str) -> None:
+        self._library = Library(name)
+        self._builder: Any = None
+
+    def _gpu(self, device: int) -> cuda.Device | None:
+        """TensorRT-RTX builds ahead of time, so it alone can do without one."""
+        try:
+            return cuda.Device(device)
+        except Unavailable:
+            if self._library.is_rtx:
+                return None
+            raise
+
+    def platform(self, device: int) -> Platform:
+        name, gpu = self._library.name, self._gpu(device)
+        versions = {"runtime": self._library.trt.__version__, **toolkit_versions()}
+        return gpu_platform(name, gpu, versions) if gpu else Platform(name, versions, "no GPU")
+
+    def describe(self, device: int) -> BackendInfo:
+        gpu = self._gpu(device)
+        # Without a GPU, TensorRT-RTX builds for its default set, whose oldest member is 8.6.
+        capability = gpu.compute_capability if gpu else (8, 6)
+        precisions = ("fp32", "tf32", "fp16") if capability >= (8, 0) else ("fp32", "fp16")
+        dialect = Dialect(compat.max_opset(self._library.trt), precisions)
+        return BackendInfo(self.platform(device), dialect, live_knobs(self._library))
+
+    def _open_builder(self, device: int) -> Any:
+        """Kept between builds: creating one loads gigabytes of kernels."""
+        if gpu := self._gpu(device):
+            gpu.activate()
+        if self._builder is None:
+            try:
+                self._builder = self._library.trt.Builder(self._library.logger)
+            except TypeError:  # how the bindings report a null builder
+                raise self._library.refusal("could not start its builder") from None
+        return self._builder
+
+    def build(self, request: BuildRequest) -> None:
+        builder.build(self._library, self._open_builder(request.engine.device), request)
+
+    def load(self, spec: EngineSpec) -> Session:
+        return PlanSession(self._library, spec)
+
+
+def create(name: str) -> Backend:
+    return TensorRt(name)

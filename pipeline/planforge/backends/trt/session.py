@@ -1,0 +1,148 @@
+"""Running a plan."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planforge.backends import cuda
+from planforge.backends.cuda import DeviceArray
+from planforge.backends.gpu import GpuSession, Replay, Tensors
+from planforge.backends.protocol import PLAN_FILE, EngineSpec
+from planforge.backends.trt import compat
+from planforge.backends.trt.knobs import live_knobs
+from planforge.backends.trt.library import Library
+from planforge.frames import Arrays
+from planforge.routes.knob import with_defaults
+
+_DTYPES = {"FLOAT": "float32", "HALF": "float16"}
+
+
+def _late_output(trt: Any) -> Any:
+    """Receives an output whose shape is known only once the engine has run."""
+
+    class LateOutput(trt.IOutputAllocator):  # type: ignore[misc]
+        memory: cuda.Memory | None = None
+        shape: tuple[int, ...] = ()
+
+        def reallocate_output(self, name: str, old: int, size: int, alignment: int) -> int:
+            if self.memory is None or self.memory.size < size:
+                self.memory = cuda.Memory(size)
+            return self.memory.pointer
+
+        def notify_shape(self, name: str, shape: Any) -> None:
+            self.shape = tuple(shape)
+
+    return LateOutput()
+
+
+class PlanSession(GpuSession):
+    def __init__(self, library: Library, spec: EngineSpec) -> None:
+        self._library = library
+        self._knobs = with_defaults(live_knobs(library), spec.knobs)
+        # TensorRT-RTX captures graphs itself, in step with its just-in-time compiler.
+        super().__init__(spec, self._knobs["cuda_graph"] == "on" and not library.is_rtx)
+        library.errors.clear()
+        library.load_plugins(spec.plugins)
+        self._runtime = library.trt.Runtime(library.logger)
+        self._runtime.engine_host_code_allowed = self._knobs["version_compatible"] == "on"
+        plan = (Path(spec.folder) / PLAN_FILE).read_bytes()
+        self._engine = self._runtime.deserialize_cuda_engine(plan)
+        if self._engine is None:
+            raise library.refusal("could not load the plan")
+        names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
+        kinds = {name: self._engine.get_tensor_dtype(name).name for name in names}
+        self._dtypes = {name: np.dtype(_DTYPES.get(k, k.lower())) for name, k in kinds.items()}
+        self._scratch = cuda.Memory(0 if library.is_rtx else compat.scratch_size(self._engine))
+        self._rtx_config = self._configure_rtx() if library.is_rtx else None
+        self._contexts: dict[int, Any] = {}
+        self._outputs = cuda.Buffers()
+        self._late: dict[str, Any] = {}
+
+    def _configure_rtx(self) -> Any:
+        trt, config = self._library.trt, self._engine.create_runtime_config()
+        config.dynamic_shapes_kernel_specialization_strategy = getattr(
+            trt.DynamicShapesKernelSpecializationStrategy, self._knobs["specialization"].upper()
+        )
+        if self._knobs["cuda_graph"] == "on" and self.spec.max_cuda_graphs:
+            config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+        self._kernel_cache = config.create_runtime_cache()  # shared by the profiles' contexts
+        config.set_runtime_cache(self._kernel_cache)
+        return config
+
+    def _new_context(self, profile: int) -> Any:
+        if self._rtx_config is not None:
+            context = self._engine.create_execution_context(self._rtx_config)
+        else:
+            trt = self._library.trt
+            context = compat.context_on_scratch(trt, self._engine, self._scratch.pointer)
+        if context is None or not context.set_optimization_profile_async(
+            profile, self.stream.handle
+        ):
+            raise self._library.refusal("could not create an execution context")
+        return context
+
+    def _narrow(self, feed: Arrays) -> Arrays:
+        # Before version 10, TensorRT has no INT64.
+        return {
+            spec.name: feed[spec.name]
+            if feed[spec.name].dtype == self._dtypes[spec.name]
+            else replace(spec, dtype=self._dtypes[spec.name].name).convert(feed[spec.name])
+            for spec in self.spec.signature.inputs
+        }
+
+    def _bind(self, context: Any, feed: Tensors, buffers: cuda.Buffers) -> dict[str, DeviceArray]:
+        """Returns the outputs whose shapes are known in advance."""
+        for name, array in feed.items():
+            pointer = array.pointer if isinstance(array, DeviceArray) else array.ctypes.data
+            if not (
+                context.set_input_shape(name, array.shape)
+                and context.set_tensor_address(name, pointer)
+            ):
+                raise self._library.refusal(f"refused input {name!r}")
+        outputs = {}
+        for spec in self.spec.signature.outputs:
+            shape = tuple(context.get_tensor_shape(spec.name))
+            if -1 in shape:
+                if spec.name not in self._late:
+                    self._late[spec.name] = _late_output(self._library.trt)
+                context.set_output_allocator(spec.name, self._late[spec.name])
+            else:
+                outputs[spec.name] = buffers.get(spec.name, shape, self._dtypes[spec.name])
+                context.set_tensor_address(spec.name, outputs[spec.name].pointer)
+        return outputs
+
+    def _execute(self, context: Any) -> None:
+        if not context.execute_async_v3(self.stream.handle):
+            raise self._library.refusal("could not run the engine")
+
+    def _enqueue(self, profile: int, feed: Tensors) -> dict[str, DeviceArray]:
+        if profile not in self._contexts:
+            self._contexts[profile] = self._new_context(profile)
+        outputs = self._bind(self._contexts[profile], feed, self._outputs)
+        self._execute(self._contexts[profile])
+        for name, late in self._late.items():
+            pointer = late.memory.pointer if late.memory else 0
+            outputs.setdefault(
+                name, DeviceArray(pointer, late.shape, self._dtypes[name], late.memory)
+            )
+        return outputs
+
+    def _capture(self, profile: int, inputs: dict[str, DeviceArray]) -> Replay:
+        # A graph freezes its context's state, so it cannot share a context with another shape.
+        context = self._new_context(profile)
+        outputs = self._bind(context, inputs, cuda.Buffers())
+        self._execute(context)  # TensorRT finishes setting up for a shape on its first run
+        self.stream.wait()
+        replay = self.stream.capture(lambda: self._execute(context))
+        self._contexts[-1 - self.captured_graphs] = context
+        return Replay(inputs, outputs, replay)
+
+    def close(self) -> None:
+        super().close()
+        self._contexts.clear()
+        self._late.clear()
+        self._outputs = cuda.Buffers()
+        self._scratch = cuda.Memory(0)
+        self._rtx_config = self._engine = None

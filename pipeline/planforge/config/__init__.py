@@ -1,0 +1,1 @@
+"""Hydra composition, and errors that name the key."""

@@ -1,0 +1,1 @@
+"""ONNX passes on onnx-ir."""

@@ -1,0 +1,59 @@
+"""Turning a model as it was saved into the clean FP32 graph that every target starts from."""
+
+import logging
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from planforge.graph import interface, walk
+from planforge.graph.edit import Editor
+
+logging.getLogger("onnx_ir").setLevel(logging.ERROR)
+logging.getLogger("onnxscript").setLevel(logging.ERROR)
+
+
+def normalize(model: ir.Model) -> None:
+    """Changes no arithmetic: names everything, and makes constants initializers."""
+    model.ir_version = max(model.ir_version, 8)  # earlier versions list weights as inputs
+    for step in (
+        common.RemoveInitializersFromInputsPass(),
+        common.InlinePass(),
+        common.TopologicalSortPass(),
+        common.RemoveUnusedNodesPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.OutputFixPass(),
+        common.NameFixPass(),
+        common.ClearMetadataAndDocStringPass(),  # exporters leave stack traces and paths there
+    ):
+        step(model)
+    for value, spec in zip(model.graph.inputs, interface.signature(model).inputs, strict=True):
+        value.shape = ir.Shape(spec.dims)
+    infer_types(model)
+
+
+def fold_constants(model: ir.Model) -> None:
+    """Also folds batch normalization into convolutions."""
+    from onnxscript import optimizer
+
+    optimizer.optimize_ir(model, should_fold=_may_fold)
+    _name_nodes(model)
+    infer_types(model)
+
+
+def _may_fold(node: ir.Node) -> bool | None:
+    # Folding would undo quantization-aware training. None leaves the choice to the optimizer.
+    return False if walk.op(node) in ("QuantizeLinear", "DequantizeLinear", "") else None
+
+
+def _name_nodes(model: ir.Model) -> None:
+    """Unique across subgraphs too, as nodes are pinned and reported by name."""
+    editor, seen = Editor(model), set()
+    for node in model.graph.all_nodes():
+        if not node.name or node.name in seen:
+            node.name = editor.fresh(node.name or node.op_type)
+        seen.add(node.name)
+
+
+def infer_types(model: ir.Model) -> None:
+    _name_nodes(model)
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)

@@ -1,0 +1,78 @@
+"""Adding nodes and constants to a model under names that are not taken."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from planforge.frames import Array
+
+
+class Editor:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self._taken: set[str | None] = set()
+        for graph in model.graphs():
+            self._taken.update(graph.initializers, (value.name for value in graph.inputs))
+            for node in graph:
+                self._taken.update((node.name, *(value.name for value in node.outputs)))
+
+    def fresh(self, wish: str) -> str:
+        name, count = wish, 1
+        while name in self._taken:
+            count += 1
+            name = f"{wish}_{count}"
+        self._taken.add(name)
+        return name
+
+    def constant(self, wish: str, content: Array | ir.TensorProtocol) -> ir.Value:
+        """An initializer of the main graph, which subgraphs can see too."""
+        name = self.fresh(wish)
+        tensor = ir.tensor(content, name=name)
+        value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
+        self.model.graph.register_initializer(value)
+        return value
+
+    def node(
+        self,
+        wish: str,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        dtype: ir.DataType | None = None,
+        shape: ir.Shape | None = None,
+        domain: str = "",
+        **attributes: Any,
+    ) -> ir.Node:
+        """A node with one output, not yet in any graph."""
+        name = self.fresh(wish)
+        output = ir.val(self.fresh(f"{name}_output"), dtype, shape)
+        return ir.node(op_type, inputs, attributes, domain=domain, outputs=[output], name=name)
+
+    def before(
+        self, anchor: ir.Node, op_type: str, *inputs: ir.Value | None, **rest: Any
+    ) -> ir.Value:
+        """Inserts a new node ahead of `anchor`, and returns its output."""
+        node = self.node(f"{anchor.name}/{op_type}", op_type, inputs, **rest)
+        anchor.prepend(node)
+        return node.outputs[0]
+
+    def after_definition(self, value: ir.Value, node: ir.Node) -> ir.Value:
+        """Inserts `node` where every reader of `value` can see it, and returns its output."""
+        if producer := value.producer():
+            producer.append(node)
+        else:
+            assert value.graph is not None
+            value.graph[0].prepend(node)
+        return node.outputs[0]
+
+    def supersede(self, old: ir.Value, new: ir.Value) -> None:
+        """`new` takes over the name, type and readers of `old`, so statistics still apply."""
+        name = old.name
+        new.type, new.shape = old.type, old.shape
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        old.name = self.fresh(f"{name}_unused")
+        new.name = name
+
+    def finish(self) -> None:
+        common.RemoveUnusedNodesPass()(self.model)

@@ -1,0 +1,47 @@
+"""What later stages know about a graph without opening it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from planforge import records
+from planforge.shapes.signature import Signature
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    signature: Signature
+    traits: tuple[str, ...]
+    sha256: str
+    source: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Export:
+    """The export stage's folder."""
+
+    folder: Path
+
+    @property
+    def graph(self) -> Path:
+        return self.folder / "graph"
+
+    @property
+    def facts_file(self) -> Path:
+        return self.folder / "model.json"
+
+    def facts(self) -> ModelFacts:
+        return records.read(ModelFacts, self.facts_file)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The exported graph after one route's graph knobs."""
+
+    node_names: tuple[str, ...]
+    precision_share: dict[str, float]
+    kept_high: dict[str, str] = field(default_factory=dict)  # node -> why
+    keep_fp32: tuple[str, ...] = ()  # the outputs of those nodes
+
+    @property
+    def reduced_precisions(self) -> tuple[str, ...]:
+        return tuple(name for name in self.precision_share if name != "fp32")

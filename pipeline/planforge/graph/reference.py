@@ -1,0 +1,51 @@
+"""The reference: the FP32 graph on ONNX Runtime's CPU provider, which has no TF32."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnxruntime as ort
+
+from planforge.backends.ort.session import refusals
+from planforge.backends.protocol import ONNX_FILE, Refused
+from planforge.errors import PlanforgeError
+from planforge.frames import Arrays
+
+
+class Reference:
+    """Opens the model on first use: stored outputs often make that unnecessary."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path / ONNX_FILE if path.is_dir() else path
+        self._session: ort.InferenceSession | None = None
+
+    def open(self) -> ort.InferenceSession:
+        if self._session is None:
+            options = ort.SessionOptions()
+            options.log_severity_level = 4
+            # Higher levels bring the same fused kernels that an engine might get wrong.
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
+            try:
+                with refusals():
+                    self._session = ort.InferenceSession(
+                        str(self._file), options, providers=["CPUExecutionProvider"]
+                    )
+            except Refused as error:
+                raise PlanforgeError(
+                    f"the model cannot be loaded as a reference. {error}"
+                ) from None
+        return self._session
+
+    def run(self, feed: Arrays, what: str, outputs: Sequence[str] | None = None) -> Arrays:
+        """`what` names the input in an error."""
+        session = self.open()
+        names = [output.name for output in session.get_outputs()] if outputs is None else outputs
+        try:
+            with refusals():
+                return dict(zip(names, session.run(names, feed), strict=True))
+        except Refused as error:
+            raise ReferenceFailed(f"the FP32 model fails on {what}. {error}") from None
+
+
+class ReferenceFailed(PlanforgeError):
+    pass

@@ -1,0 +1,1 @@
+"""Calibration, and writing a precision into the graph."""

@@ -1,0 +1,82 @@
+"""The nodes that FP16's narrow range would break."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from planforge.graph import walk
+
+# A quarter of FP16's largest number: real inputs can exceed what calibration saw.
+_LARGEST = 65504 / 4
+_SMALLEST_NORMAL = 2.0**-14
+_REDUCTIONS = {"ReduceMean", "ReduceSum"}
+_NORM_STEPS = {"Add", "Sqrt", "Reciprocal", "Clip", "Max", "Expand", "Reshape", "Pow", "Div", "Log"}
+
+
+def find(
+    model: ir.Model, peaks: Mapping[str, float], masks: Collection[ir.Value]
+) -> dict[ir.Node, str]:
+    """Node -> why it must stay FP32."""
+    hazards: dict[ir.Node, str] = {}
+    nodes = [node for node in model.graph.all_nodes() if walk.op(node) not in walk.SHAPE_READERS]
+    for node in nodes:
+        for value in (*walk.present_inputs(node), *node.outputs):
+            if value.dtype != ir.DataType.FLOAT or value in masks:
+                continue
+            peak = _peak(value, peaks)
+            if peak > _LARGEST:
+                hazards[node] = f"{value.name} reaches {peak:.3g}, too close to FP16's limit"
+            elif 0 < peak < _SMALLEST_NORMAL and _small_values_matter(node, value):
+                hazards[node] = f"{value.name} stays below {peak:.3g}, which FP16 rounds away"
+                _keep_until_division(node, hazards)
+        if _sums_squares(node):
+            reason = "a sum of squares overflows or vanishes in FP16"
+            hazards.setdefault(node, reason)
+            if walk.op(node) in _REDUCTIONS and (square := walk.present_inputs(node)[0].producer()):
+                hazards.setdefault(square, reason)
+            _keep_until_division(node, hazards)
+    return hazards
+
+
+def _peak(value: ir.Value, peaks: Mapping[str, float]) -> float:
+    array = walk.constant(value)
+    if array is None:
+        return peaks.get(str(value.name), 0.0)
+    peak = max(array.max(initial=0), -array.min(initial=0))
+    return float(peak if np.isfinite(peak) else np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _small_values_matter(node: ir.Node, value: ir.Value) -> bool:
+    """A bias that training left at almost zero may vanish. An epsilon may not."""
+    is_bias = (
+        value.const_value is not None
+        and value.const_value.size > 1
+        and (walk.op(node) == "Add" or value is walk.input_at(node, 2))
+    )
+    return not is_bias
+
+
+def _sums_squares(node: ir.Node) -> bool:
+    if walk.op(node) not in _REDUCTIONS:
+        return walk.op(node) in ("ReduceL2", "ReduceSumSquare")
+    source = walk.present_inputs(node)[0].producer()
+    return source is not None and (
+        walk.op(source) == "Pow" or (walk.op(source) == "Mul" and len(set(source.inputs)) == 1)
+    )
+
+
+def _keep_until_division(start: ir.Node, hazards: dict[ir.Node, str]) -> None:
+    """A norm stays FP32 until the data has been divided by it."""
+    pending = [start]
+    while pending:
+        node = pending.pop()
+        if walk.op(node) == "Div" and walk.constant(node.inputs[0]) is None:
+            continue
+        for reader in walk.consumers(node.outputs[0]):
+            combines = sum(walk.constant(v) is None for v in walk.present_inputs(reader)) > 1
+            follows = walk.op(reader) in _NORM_STEPS and not (combines and reader.op_type == "Add")
+            if (follows or walk.op(reader) == "Mul") and reader not in hazards:
+                hazards[reader] = f"it is part of the normalization at {start.name}"
+                if follows:
+                    pending.append(reader)

@@ -1,0 +1,117 @@
+"""The compose stage: one checked, resolved slice for each stage."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from planforge import folders, records
+from planforge.config.compose import Composer
+from planforge.config.params import read_params
+from planforge.config.schema import Settings
+from planforge.errors import ConfigError, PlanforgeError
+from planforge.project import fingerprints, slices
+from planforge.project.probing import Prober
+from planforge.project.user_files import UserFiles
+from planforge.project.workspace import Workspace
+from planforge.routes.settings import resolve_options
+from planforge.tuning.target import Host, Target
+
+_GRAPH_LIBRARIES = ("onnx", "onnx-ir")
+
+
+class BackendUnusable(ConfigError):
+    pass
+
+
+class Project:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.params = read_params(workspace.root / "params.yaml")
+        self._composer = Composer(workspace.root / "conf")
+        self._code = fingerprints.code()
+        self._prober = Prober(workspace.cache, self._code)
+        self._files = UserFiles(workspace)
+
+    def settings(self, target: str) -> Settings:
+        return self._composer.settings(self.params.for_target(target))
+
+    def target(self, settings: Settings) -> Target:
+        backend = settings.backend
+        found = self._prober.choose(backend)
+        if found.problem or found.info is None:
+            fix = "`planforge doctor` shows what works here. A named backend never falls back."
+            raise BackendUnusable("backend", backend.name, found.problem, fix)
+        own = {found.name: settings.space.backends.get(found.name, {})}
+        target = Target(
+            Host(found.info, backend.python, backend.device),
+            resolve_options(backend.options, found.info.knobs),
+            tuple(backend.plugins),
+            settings.profile,
+            settings.precision,
+            replace(settings.space, backends=own),
+        )
+        target.resolve_space(traits=None)
+        return target
+
+    def compose(self, note: Callable[[str], None]) -> None:
+        if overrides := str(self.params.overrides):
+            note(f"overrides from params.yaml: {overrides}")
+        written: dict[tuple[str, str], object] = {}
+        for name in self.params.exports:
+            settings = self._composer.settings(self.params.for_export(name))
+            written |= {(stage, name): s for stage, s in self._export_slices(settings).items()}
+        unusable = []
+        for name, (export, _) in self.params.targets.items():
+            settings = self.settings(name)
+            try:
+                own = self._target_slices(export, settings, note, name)
+            except BackendUnusable as error:
+                # Other targets may still be built on this machine.
+                unusable.append(f"target {name}: {error}")
+                stages = ("calibrate", "tune", "validate", "serialize")
+                own = dict.fromkeys(stages, slices.Unbuildable(unusable[-1]))
+            written |= {(stage, name): content for stage, content in own.items()}
+        if len(unusable) == len(self.params.targets):
+            raise PlanforgeError("\n".join(unusable))
+        for problem in unusable:
+            note(problem)
+        with folders.atomic(self.workspace.slices) as folder:
+            for (stage, name), content in written.items():
+                records.write(folder / stage / f"{name}.json", content)
+
+    def _software(self, *libraries: str) -> slices.Software:
+        return {"planforge": self._code, **fingerprints.libraries(*libraries)}
+
+    def _export_slices(self, settings: Settings) -> dict[str, object]:
+        model, data = settings.model, settings.data
+        return {
+            "export": slices.ExportSlice(
+                model,
+                self._files.ids(model.local_files()),
+                self._software(*_GRAPH_LIBRARIES, "onnxscript"),
+            ),
+            "prepare": slices.PrepareSlice(
+                data,
+                self._files.ids(data.local_files()),
+                self._software("onnxruntime", "tokenizers"),
+            ),
+        }
+
+    def _target_slices(
+        self, export: str, settings: Settings, note: Callable[[str], None], name: str
+    ) -> dict[str, object]:
+        target, tune = self.target(settings), settings.tune
+        platform = target.host.info.platform
+        chosen = " (chosen by backend=auto)" if settings.backend.name == "auto" else ""
+        note(f"{name}: {platform.name} {platform.versions['runtime']} on {platform.device}{chosen}")
+        plugins = {f"backend.plugins.{index}": path for index, path in enumerate(target.plugins)}
+        software = self._software(*_GRAPH_LIBRARIES, "onnxruntime")
+        return {
+            "calibrate": slices.CalibrateSlice(export, software),
+            "tune": slices.TuneSlice(
+                export, target, tune, settings.gate, self._files.ids(plugins), software
+            ),
+            "validate": slices.ValidateSlice(
+                export, target.host, settings.gate, tune.deadline_seconds, software
+            ),
+            "serialize": slices.SerializeSlice(settings.release, self._software()),
+        }

@@ -1,0 +1,79 @@
+"""The part of the config that each stage reads. DVC reruns a stage when its slice changes."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from planforge import records
+from planforge.accuracy.settings import GateSettings
+from planforge.data.settings import DataSettings
+from planforge.errors import PlanforgeError
+from planforge.release.settings import ReleaseSettings
+from planforge.sources.settings import ModelSettings
+from planforge.tuning.settings import TuneSettings
+from planforge.tuning.target import Host, Target
+
+T = TypeVar("T")
+Software = dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class ExportSlice:
+    model: ModelSettings
+    files: dict[str, str]
+    software: Software
+
+
+@dataclass(frozen=True)
+class PrepareSlice:
+    data: DataSettings
+    files: dict[str, str]
+    software: Software
+
+
+@dataclass(frozen=True)
+class CalibrateSlice:
+    export: str
+    software: Software
+
+
+@dataclass(frozen=True)
+class TuneSlice:
+    export: str
+    target: Target
+    tune: TuneSettings
+    gate: GateSettings
+    files: dict[str, str]
+    software: Software
+
+
+@dataclass(frozen=True)
+class ValidateSlice:
+    export: str
+    host: Host
+    gate: GateSettings
+    deadline_seconds: float
+    software: Software
+
+
+@dataclass(frozen=True)
+class SerializeSlice:
+    release: ReleaseSettings
+    software: Software
+
+
+@dataclass(frozen=True)
+class Unbuildable:
+    """Stands in for the slices of a target whose backend does not work on this machine."""
+
+    unbuildable: str
+
+
+def read_slice(kind: type[T], path: Path) -> T:
+    if not path.is_file():
+        raise PlanforgeError(f"{path} is missing. Stages are run by `dvc repro`, after compose.")
+    content = json.loads(path.read_bytes())
+    if "unbuildable" in content:
+        raise PlanforgeError(content["unbuildable"])
+    return records.parse(kind, content)

@@ -1,0 +1,102 @@
+"""Content ids of the user's own files.
+
+They are not DVC dependencies, because which ones matter is known only after composing. The ids
+are DVC's own MD5s, so a file that is present and one that is only a `.dvc` pointer agree.
+"""
+
+import hashlib
+import json
+import posixpath
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+from planforge import digests
+from planforge.errors import ConfigError, PlanforgeError
+from planforge.locating import Locate
+from planforge.project.memory import Memory, stamp
+from planforge.project.workspace import Workspace
+
+# A file this fresh could change again without its timestamp changing.
+_SETTLE_NS = 50_000_000
+
+
+class UserFiles:
+    def __init__(self, workspace: Workspace) -> None:
+        self._roots = (workspace.root, workspace.home)
+        self._memory = Memory(workspace.cache / "files.json")
+
+    def ids(self, named: Mapping[str, str]) -> dict[str, str]:
+        """Path -> id, for config key -> path. An ONNX file brings its side files."""
+        ids = {}
+        for key, path in named.items():
+            ids[path] = self._id(key, path)
+            if key.startswith("model.") and path.lower().endswith(".onnx"):
+                ids |= {side: self._id(key, side) for side in self._side_files(path, ids[path])}
+        self._memory.save()
+        return dict(sorted(ids.items()))
+
+    def locator(self, ids: Mapping[str, str]) -> Locate:
+        def locate(path: str) -> Path:
+            found = self._find(path)
+            if found is None:
+                raise PlanforgeError(f"{path} is not here. Fetch it with `dvc pull {path}`.")
+            if path in ids and self._content_id(found) != ids[path]:
+                raise PlanforgeError(
+                    f"{path} changed after the compose stage. Run `dvc repro` again."
+                )
+            return found
+
+        return locate
+
+    def _find(self, path: str) -> Path | None:
+        own, home = (root / Path(path).expanduser() for root in self._roots)
+        if own.exists():
+            return own
+        # A pointer in this workspace says which version is meant; the home copy may be another.
+        return home if home.exists() else None
+
+    def _id(self, key: str, path: str) -> str:
+        own = self._roots[0] / Path(path).expanduser()
+        pointer = own.with_name(f"{own.name}.dvc")
+        if not own.exists() and pointer.is_file():
+            try:
+                return str(yaml.safe_load(pointer.read_bytes())["outs"][0]["md5"])
+            except (yaml.YAMLError, LookupError, TypeError):
+                raise PlanforgeError(f"{pointer} names no MD5. Run `dvc pull {path}`.") from None
+        if found := self._find(path):
+            return self._content_id(found)
+        fix = "correct the path, which is relative to the project, or fetch it with `dvc pull`."
+        raise ConfigError(key, path, "there is no such file or folder.", fix)
+
+    def _content_id(self, path: Path) -> str:
+        if not path.is_dir():
+            return self._md5(path)
+        files = sorted((f.relative_to(path).as_posix(), f) for f in path.rglob("*") if f.is_file())
+        listing = [{"md5": self._md5(file), "relpath": name} for name, file in files]
+        return hashlib.md5(json.dumps(listing).encode(), usedforsecurity=False).hexdigest() + ".dir"
+
+    def _md5(self, file: Path) -> str:
+        key, now = str(file.absolute()), stamp(file)
+        remembered = self._memory.get(key)
+        if remembered and remembered[0] == now:
+            return str(remembered[1])
+        md5 = digests.of_file(file, "md5")
+        if now and time.time_ns() - now[2] > _SETTLE_NS:
+            self._memory.put(key, [now, md5])
+        return md5
+
+    def _side_files(self, path: str, content_id: str) -> list[str]:
+        found, own = self._find(path), self._roots[0] / Path(path).expanduser()
+        key = f"side files of {content_id}"
+        if self._memory.get(key) is None and found and self._content_id(found) == content_id:
+            from planforge.graph import files  # slow to import, and a no-op run never needs it
+
+            self._memory.put(key, files.side_files(files.load(found)))
+        names = self._memory.get(key)
+        if names is None:  # only the pointer is here, so go by the names that exporters use
+            usual = (f"{own.name}.data", f"{own.name}_data", f"{own.stem}.data")
+            names = [name for name in usual if own.with_name(f"{name}.dvc").is_file()]
+        return [posixpath.join(posixpath.dirname(path), name) for name in names]

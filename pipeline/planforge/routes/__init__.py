@@ -1,0 +1,1 @@
+"""Knobs, routes and spaces of routes."""

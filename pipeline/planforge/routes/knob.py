@@ -1,0 +1,54 @@
+"""A knob: one thing about a build that a search may change."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from planforge.errors import ConfigError, choices
+
+Layer = Literal["graph", "builder", "compiler", "runtime"]
+Written = bool | int | float | str  # a knob value as a YAML reader delivers it
+
+ON_OFF = ("on", "off")
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    layer: Layer
+    default: str
+    values: tuple[str, ...]  # empty for an open knob
+    help: str
+    needs: tuple[str, ...] = ()  # model traits, without any of which the knob cannot matter
+    ruled_out_by: tuple[str, ...] = ()  # model traits that allow only the default
+    unavailable: str = ""  # why this runtime allows only the default
+
+    def read(self, key: str, written: Written) -> str:
+        """The canonical text of a value. YAML 1.1 turns `on` and `off` into booleans."""
+        text = str(written)
+        if isinstance(written, bool):
+            text = ON_OFF[not written]
+            if text not in self.values and str(written).lower() in self.values:
+                text = str(written).lower()
+        if self.values and text not in self.values:
+            problem = f"knob {self.name} has no value {text!r}."
+            raise ConfigError(key, text, problem, choices(text, self.values))
+        if not self.values and self.layer == "compiler":
+            if text.split() != [text]:
+                raise ConfigError(key, text, "a value is one word.", "remove the spaces.")
+        elif not self.values and text != self.default and not (text.isascii() and text.isdigit()):
+            problem = f"knob {self.name} takes a whole number."
+            raise ConfigError(key, text, problem, f"write a number, or {self.default}.")
+        return text
+
+    def obstacle(self, traits: Collection[str]) -> str:
+        """Why only the default can be used with this runtime and model, or an empty string."""
+        found = [trait.replace("_", " ") for trait in self.ruled_out_by if trait in traits]
+        return self.unavailable or (f"the model has {' and '.join(found)}" if found else "")
+
+    def matters(self, traits: Collection[str]) -> bool:
+        return not self.needs or any(trait in traits for trait in self.needs)
+
+
+def with_defaults(knobs: Iterable[Knob], values: Mapping[str, str]) -> dict[str, str]:
+    return {knob.name: knob.default for knob in knobs} | dict(values)

@@ -1,0 +1,150 @@
+"""Spaces as users write them, and their resolution against a backend and a model."""
+
+import graphlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from planforge.errors import ConfigError, choices
+from planforge.records import plain
+from planforge.routes.knob import Knob, Written
+from planforge.routes.space import Axis, Space
+
+
+@dataclass(frozen=True)
+class AxisSettings:
+    values: list[Written]
+    """The values to search."""
+    first: Written | None = None
+    """The value that is usually best. The search tries it early."""
+    when: dict[str, Written | list[Written]] = field(default_factory=dict)
+    """The knob applies only while these other knobs have one of these values."""
+
+
+Entry = Written | list[Written] | AxisSettings | None
+
+
+@dataclass(frozen=True)
+class SpaceSettings:
+    knobs: dict[str, Entry] = field(default_factory=dict)
+    """Knob to a value (fixed), a list (searched), `{values, first, when}`, or null (left out)."""
+    backends: dict[str, dict[str, Entry]] = field(default_factory=dict)
+    """The same, for one backend each. `knobs` wins over these."""
+
+
+def resolve_options(options: Mapping[str, Written], knobs: Sequence[Knob]) -> dict[str, str]:
+    """`backend.options`: knob values that hold for every route, the default one included."""
+    known = {knob.name: knob for knob in knobs}
+    resolved = {}
+    for name, written in options.items():
+        key = f"backend.options.{name}"
+        knob = _find(key, written, name, known)
+        resolved[name] = knob.read(key, written)
+        _require_usable(key, resolved[name], knob, ())
+    return resolved
+
+
+def resolve_space(
+    settings: SpaceSettings,
+    backend: str,
+    knobs: Sequence[Knob],
+    options: Mapping[str, str],
+    graph_axes: Sequence[Axis],
+    traits: Collection[str] | None,
+) -> Space:
+    """Without the model's `traits`, every knob is taken to matter.
+
+    `graph_axes` come from the precision settings. A space may narrow them but not widen them.
+    """
+    axes = {axis.name: axis for axis in graph_axes}
+    known = {knob.name: knob for knob in (*knobs, *(axis.knob for axis in graph_axes))}
+    for name, value in options.items():
+        _require_usable(f"backend.options.{name}", value, known[name], traits or ())
+    sections = {f"space.backends.{backend}": settings.backends.get(backend, {})}
+    sections["space.knobs"] = settings.knobs
+    entries = {n: (f"{key}.{n}", e) for key, knobs in sections.items() for n, e in knobs.items()}
+    notes = []
+    for name, (key, entry) in entries.items():
+        knob = _find(key, plain(entry), name, known)
+        if entry is None:
+            continue
+        axis = _axis(key, entry, knob, known)
+        if len(axis.values) == 1 and name not in options:
+            _require_usable(key, axis.start, knob, traits or ())
+        if name in axes:
+            axes[name] = _narrow(key, axis, axes[name])
+        elif name in options:
+            notes.append(f"{name} is not searched: backend.options sets it")
+        elif obstacle := knob.obstacle(traits or ()):
+            notes.append(f"{name} is not offered: {obstacle}")
+        elif len(axis.values) == 1 or traits is None or knob.matters(traits):
+            axes[name] = axis
+    constants = {name: options.get(name, knob.default) for name, knob in known.items()}
+    return Space(_in_order(axes, constants), notes)
+
+
+def _find(key: str, written: object, name: str, known: Mapping[str, Knob]) -> Knob:
+    if name not in known:
+        raise ConfigError(key, written, f"this backend has no knob {name!r}.", choices(name, known))
+    return known[name]
+
+
+def _require_usable(key: str, value: str, knob: Knob, traits: Collection[str]) -> None:
+    if value != knob.default and (obstacle := knob.obstacle(traits)):
+        raise ConfigError(key, value, f"{obstacle}.", f"remove it, or set it to {knob.default}.")
+
+
+def _listed(written: Written | list[Written]) -> list[Written]:
+    return written if isinstance(written, list) else [written]
+
+
+def _axis(
+    key: str, entry: Written | list[Written] | AxisSettings, knob: Knob, known: Mapping[str, Knob]
+) -> Axis:
+    written = entry if isinstance(entry, AxisSettings) else AxisSettings(_listed(entry))
+    values = tuple(dict.fromkeys(knob.read(key, value) for value in written.values))
+    if not values:
+        raise ConfigError(key, [], "the list is empty.", "list a value, or write null.")
+    start = knob.default if knob.default in values else values[0]
+    guess = start if written.first is None else knob.read(f"{key}.first", written.first)
+    if guess not in values:
+        raise ConfigError(f"{key}.first", guess, "it is not in `values`.", choices(guess, values))
+    when = {}
+    for other, wanted in written.when.items():
+        where = f"{key}.when.{other}"
+        when[other] = tuple(
+            _find(where, wanted, other, known).read(where, v) for v in _listed(wanted)
+        )
+    return Axis(knob, values, start, guess, when)
+
+
+def _narrow(key: str, asked: Axis, allowed: Axis) -> Axis:
+    values = tuple(value for value in asked.values if value in allowed.values)
+    if not values:
+        problem = f"the precision settings allow only {', '.join(allowed.values)}."
+        raise ConfigError(key, list(asked.values), problem, "change `precision`, or this list.")
+    start = allowed.start if allowed.start in values else values[0]
+    guesses = (asked.guess if asked.guess != asked.start else allowed.guess, start)
+    guess = next(value for value in guesses if value in values)
+    return Axis(asked.knob, values, start, guess, {**allowed.when, **asked.when})
+
+
+def _in_order(axes: dict[str, Axis], constants: Mapping[str, str]) -> list[Axis]:
+    """Puts each axis after those that it depends on, and settles conditions on other knobs."""
+    try:
+        graphlib.TopologicalSorter({name: axis.when for name, axis in axes.items()}).prepare()
+    except graphlib.CycleError as error:
+        problem = "these knobs' `when` conditions form a circle."
+        raise ConfigError("space", error.args[1], problem, "remove one condition.") from None
+    ordered: dict[str, Axis] = {}
+
+    def place(axis: Axis) -> None:
+        for other in axis.when:
+            if other in axes and other not in ordered:
+                place(axes[other])
+        when = {name: wanted for name, wanted in axis.when.items() if name in ordered}
+        if all(name in when or constants[name] in wanted for name, wanted in axis.when.items()):
+            ordered[axis.name] = replace(axis, when=when)
+
+    for axis in axes.values():
+        place(axis)
+    return list(ordered.values())

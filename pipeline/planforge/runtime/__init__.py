@@ -1,0 +1,1 @@
+"""What a deployment needs: the manifest, verification and loading."""

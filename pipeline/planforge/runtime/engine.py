@@ -1,0 +1,81 @@
+"""Running a release."""
+
+import json
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from planforge import records
+from planforge.backends.protocol import MAX_CUDA_GRAPHS, EngineSpec, Session
+from planforge.backends.registry import MODULES, open_backend
+from planforge.errors import PlanforgeError
+from planforge.frames import Arrays
+from planforge.runtime.manifest import Manifest
+from planforge.runtime.verify import check_compatible, verify
+from planforge.shapes.signature import Signature
+
+
+class Engine:
+    """A loaded release. Make one with `load`. Calls from several threads take turns."""
+
+    def __init__(self, manifest: Manifest, session: Session) -> None:
+        self._manifest = manifest
+        self._session: Session | None = session
+        self._lock = threading.Lock()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """The content of `manifest.json`."""
+        return dict(json.loads(json.dumps(records.plain(self._manifest))))
+
+    def run(self, inputs: Mapping[str, Any]) -> Arrays:
+        """Outputs by name. Inputs outside every profile are refused."""
+        with self._lock:
+            if self._session is None:
+                raise PlanforgeError("this engine is closed. Load the release again.")
+            return self._session.run(inputs)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._session is not None:
+                self._session.close()
+                self._session = None
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    device: int = 0,
+    stream: int | None = None,
+    max_cuda_graphs: int = MAX_CUDA_GRAPHS,
+) -> Engine:
+    """Checks a release's hashes and compatibility, then loads it with its runtime knobs.
+
+    `stream` is the handle of a CUDA stream to compute on. If the release uses CUDA graphs, the
+    first `max_cuda_graphs` input shapes get one each, and further shapes run without.
+    """
+    release = Path(folder)
+    manifest = verify(release)
+    if manifest.backend.name not in MODULES:
+        raise PlanforgeError(f"backend {manifest.backend.name!r} is unknown. Upgrade planforge.")
+    backend = open_backend(manifest.backend.name)
+    check_compatible(manifest, backend.platform(device))
+    spec = EngineSpec(
+        str(release),
+        Signature(manifest.inputs, manifest.outputs),
+        manifest.profiles,
+        manifest.knobs,
+        device,
+        tuple(str(release / plugin) for plugin in manifest.backend.plugins),
+        max_cuda_graphs,
+        stream or None,  # the default stream cannot be captured
+    )
+    return Engine(manifest, backend.load(spec))

@@ -1,0 +1,112 @@
+"""`manifest.json`: what a release holds and how it was made."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from planforge import records
+from planforge.errors import PlanforgeError
+from planforge.shapes.profile import Profile
+from planforge.shapes.signature import TensorSpec
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+
+
+@dataclass(frozen=True)
+class BackendRecord:
+    name: str
+    versions: dict[str, str]
+    device: str
+    compute_capability: str | None
+    options: dict[str, str]  # knob values that were set for every route
+    plugins: tuple[str, ...]  # paths in the release
+
+
+@dataclass(frozen=True)
+class Latency:
+    default: float | None  # None if the default route did not run
+    tuned: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class GateResult:
+    check: str
+    metric: str
+    output: str
+    on: str  # a sample set, or a corner of a profile
+    value: float | None
+    limit: float | None
+    passed: bool
+    samples: int
+    note: str = ""
+
+    @property
+    def miss(self) -> float:
+        """How far past the limit, relative to it."""
+        if self.value is None or self.limit is None:
+            return math.inf
+        return 0.0 if self.passed else abs(self.value - self.limit) / max(self.limit, 1e-12)
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"output {self.output!r} on {self.on}: {self.note}"
+        text = f"{self.check} of {self.output!r} on {self.on} is {self.value:.4g}"
+        return f"{text}, the limit is {self.limit:.4g}" + (f" ({self.note})" if self.note else "")
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A finalist that ranked above the released one but failed validation."""
+
+    route: dict[str, str]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    target: str
+    backend: BackendRecord
+    route: dict[str, str]
+    latency_ms: Latency
+    speedup: Estimate | None
+    precision_share: dict[str, float]
+    kept_high: dict[str, str]
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    profiles: tuple[Profile, ...]
+    gates: tuple[GateResult, ...]
+    rejected_finalists: tuple[Rejection, ...]
+    random_data: bool
+    provenance: dict[str, Any]
+    files: dict[str, str]
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def knobs(self) -> dict[str, str]:
+        return self.backend.options | self.route
+
+
+def parse_manifest(content: bytes, path: Path) -> Manifest:
+    try:
+        data = json.loads(content)
+        if data["format_version"] > FORMAT_VERSION:
+            raise PlanforgeError(
+                f"{path} has format version {data['format_version']}, and this planforge reads up "
+                f"to {FORMAT_VERSION}. Upgrade planforge."
+            )
+        return records.parse(Manifest, data)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise PlanforgeError(f"{path} is damaged ({error!r}). Copy the release again.") from None

@@ -1,0 +1,1 @@
+"""Search strategies. They propose routes and do no I/O."""

@@ -1,0 +1,1 @@
+"""A model from somewhere, as ONNX."""

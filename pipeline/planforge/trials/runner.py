@@ -1,0 +1,65 @@
+"""One trial: build, time and score a route in the worker."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from planforge import digests
+from planforge.accuracy.gate import Gate
+from planforge.backends.protocol import Refused, Unavailable
+from planforge.backends.worker import Crashed, TimedOut, Worker
+from planforge.data.sample import Sample
+from planforge.frames import Arrays
+from planforge.routes.route import Route
+from planforge.trials import timing
+from planforge.trials.engines import EngineStore
+from planforge.trials.settings import TimingSettings
+from planforge.trials.trial import Failure, Measurement
+
+ENGINE_FAULTS = (Refused, Crashed, TimedOut)
+
+
+@dataclass(frozen=True)
+class Runner:
+    worker: Worker
+    engines: EngineStore
+    gate: Gate
+    batches: Iterable[Sample]
+    workload: Sequence[Arrays]
+    timing: TimingSettings
+    logs: Path
+
+    def measure(self, route: Route) -> Measurement:
+        start, result = time.monotonic(), Measurement(dict(route), 0.0)
+        try:
+            if (built := self.engines.find(route)) is None:
+                built = self.engines.build(route, self.worker)
+                result = replace(result, build_seconds=built.seconds)
+            result = replace(result, engine=built.sha256, variant=built.variant)
+            with self.worker.load(self.engines.spec(route)) as engine:
+                engine.stage(self.workload)
+                passes = engine.measure(self.timing.warmup_seconds, self.timing.seconds, passes=3)
+                scores = self.gate.measure(self.batches, engine.run)
+            result = replace(result, latency_ms=timing.latency(passes), scores=tuple(scores))
+            self.worker.take_log()
+        except Unavailable:
+            raise  # no fault of this route
+        except ENGINE_FAULTS as error:
+            result = replace(result, failure=_failure(error), message=self._keep_log(route, error))
+            self.worker.stop()
+        return replace(result, seconds=time.monotonic() - start)
+
+    def _keep_log(self, route: Route, error: Exception) -> str:
+        self.logs.mkdir(parents=True, exist_ok=True)
+        text = f"{route!r}\n{error}\n\n{self.worker.take_log()}"
+        (self.logs / f"{digests.of_value(route)[:16]}.log").write_text(text, encoding="utf-8")
+        if isinstance(error, TimedOut):
+            return f"{error} Raise tune.deadline_seconds if that is to be expected."
+        return str(error)
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, Refused):
+        return "refused"
+    return "timed_out" if isinstance(error, TimedOut) else "crashed"

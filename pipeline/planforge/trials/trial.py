@@ -1,0 +1,24 @@
+"""What one try of one route measured."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from planforge.accuracy.score import Score
+from planforge.graph.facts import Variant
+
+Failure = Literal["refused", "crashed", "timed_out"]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """It holds no verdict: whether the scores pass depends on limits, which may change."""
+
+    route: dict[str, str]
+    seconds: float
+    build_seconds: float = 0.0
+    failure: Failure | None = None
+    message: str = ""
+    engine: str | None = None  # the hash of its files
+    latency_ms: float | None = None
+    scores: tuple[Score, ...] = ()
+    variant: Variant | None = None

@@ -1,0 +1,1 @@
+"""The search loop and the validation of its finalists."""

@@ -1,0 +1,67 @@
+"""What is built, and for which runtime."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from planforge.backends.protocol import BackendInfo
+from planforge.precision.knobs import graph_axes
+from planforge.precision.settings import PrecisionSettings
+from planforge.routes.settings import SpaceSettings, resolve_space
+from planforge.routes.space import Space
+from planforge.shapes.settings import ProfileSettings
+
+
+@dataclass(frozen=True)
+class Host:
+    """The runtime that a target's engines are built and run on."""
+
+    info: BackendInfo
+    python: str | None
+    device: int
+
+
+@dataclass(frozen=True)
+class Target:
+    host: Host
+    options: dict[str, str]
+    plugins: tuple[str, ...]
+    profiles: dict[str, ProfileSettings]
+    precision: PrecisionSettings
+    space: SpaceSettings
+
+    def resolve_space(self, traits: Collection[str] | None) -> Space:
+        info = self.host.info
+        axes = graph_axes(self.precision, info, self.options)
+        return resolve_space(self.space, info.platform.name, info.knobs, self.options, axes, traits)
+
+
+@dataclass(frozen=True)
+class TargetFolder:
+    """`build/<target>`."""
+
+    path: Path
+
+    @property
+    def calibration(self) -> Path:
+        return self.path / "calibration"
+
+    @property
+    def trials(self) -> Path:
+        return self.path / "trials.jsonl"
+
+    @property
+    def finalists(self) -> Path:
+        return self.path / "finalists"
+
+    @property
+    def shortlist(self) -> Path:
+        return self.finalists / "shortlist.json"
+
+    @property
+    def verdict(self) -> Path:
+        return self.path / "verdict.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.json"

@@ -1,0 +1,117 @@
+"""The validate stage: the finalists' own bytes, in a fresh process, on unseen data."""
+
+import itertools
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from planforge import digests, records
+from planforge.accuracy.gate import Gate, closest_miss
+from planforge.accuracy.settings import GateSettings
+from planforge.backends.protocol import EngineSpec, Unavailable
+from planforge.backends.worker import Worker
+from planforge.data import batching
+from planforge.data.corners import corners
+from planforge.data.sample import Sample
+from planforge.data.sets import SampleSet
+from planforge.data.store import SampleFile
+from planforge.errors import PlanforgeError
+from planforge.graph.facts import Export
+from planforge.graph.reference import Reference
+from planforge.routes.route import Route
+from planforge.runtime.manifest import GateResult, Rejection
+from planforge.trials.results import Finalist, Shortlist, Verdict
+from planforge.trials.runner import ENGINE_FAULTS
+from planforge.tuning.target import Host, TargetFolder
+
+_REPEATED_BATCHES = 4
+
+
+@dataclass(frozen=True)
+class Validation:
+    host: Host
+    gate: GateSettings
+    deadline_seconds: float
+    export: Export
+    acceptance: SampleSet
+    folder: TargetFolder
+    note: Callable[[str], None]
+
+    def run(self) -> Verdict:
+        shortlist, data = records.read(Shortlist, self.folder.shortlist), self.acceptance.facts()
+        reference, samples = Reference(self.export.graph), self.acceptance.samples
+        derived = dict(corners(samples, shortlist.profiles, data.layout, reference))
+        rejected: list[Rejection] = []
+        attempts: list[list[GateResult]] = []
+        with tempfile.TemporaryDirectory(dir=self.folder.path) as scratch:
+            batches = SampleFile(Path(scratch) / "batches.bin")
+            fitted = batching.batches(samples, shortlist.profiles, data.layout)
+            batches.write(batching.with_expected(batch, reference) for batch in fitted)
+            for finalist in shortlist.finalists:
+                try:
+                    results = self._judge(shortlist, finalist, batches, derived)
+                    reason = "; ".join(str(result) for result in results if not result.passed)
+                except Unavailable:
+                    raise
+                except ENGINE_FAULTS as error:
+                    results, reason = [], str(error) or "the engine failed"
+                if not reason:
+                    provenance = {"acceptance": {"sha256": data.sha256, "samples": data.samples}}
+                    return Verdict(
+                        finalist, tuple(results), tuple(rejected), data.random, provenance
+                    )
+                self.note(f"`{Route(finalist.changes)!r}` failed validation: {reason}")
+                rejected.append(Rejection(finalist.route, reason))
+                attempts.append(results)
+        closest = closest_miss(attempts) or 0
+        raise PlanforgeError(
+            "no finalist passed validation, so nothing is released. The closest miss was "
+            f"`{Route(shortlist.finalists[closest].changes)!r}`: {rejected[closest].reason}.\n"
+            "Fix: allow a higher precision, or loosen the gate if that loss is acceptable."
+        )
+
+    def _judge(
+        self,
+        shortlist: Shortlist,
+        finalist: Finalist,
+        batches: SampleFile,
+        derived: dict[str, Sample],
+    ) -> list[GateResult]:
+        files = self.folder.finalists / finalist.folder
+        if digests.of_folder(files) != finalist.sha256:
+            raise PlanforgeError(f"{files} has changed since it was tuned. Run `dvc checkout`.")
+        spec = EngineSpec(
+            str(files),
+            shortlist.signature,
+            shortlist.profiles,
+            shortlist.options | finalist.route,
+            self.host.device,
+            tuple(str(self.folder.finalists / name) for name in shortlist.plugins),
+        )
+        gate = Gate(self.gate, shortlist.signature, self.acceptance.facts().layout)
+        worker = Worker(shortlist.platform.name, self.host.python, self.deadline_seconds)
+        with worker, worker.load(spec) as engine:
+            # The corners run first, to claim CUDA graphs, and are judged last, like the repeated
+            # batches: state that one shape leaves behind for another shows only on the way back.
+            for batch in derived.values():
+                engine.run(batch.feed)
+            results = gate.judge(gate.measure(batches, engine.run), "acceptance")
+            later = {name: [batch] for name, batch in derived.items()}
+            later["repeat"] = list(itertools.islice(batches, _REPEATED_BATCHES))
+            for name, chosen in later.items():
+                results += gate.judge(gate.measure(chosen, engine.run), name)
+        return results
+
+
+def metrics(shortlist: Shortlist, verdict: Verdict) -> dict[str, object]:
+    """The content of `metrics.json`, which `dvc metrics` and `dvc exp show` read."""
+    winner, gates = verdict.winner, {}
+    for result in verdict.gates:
+        if result.on == "acceptance":
+            gates[f"{result.output}.{result.check}"] = result.value
+    return {
+        "latency_ms": {"default": shortlist.default_latency_ms, "tuned": winner.latency_ms},
+        "speedup": winner.speedup.value if winner.speedup else None,
+        "gates": gates,
+    }

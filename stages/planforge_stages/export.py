@@ -1,0 +1,13 @@
+from planforge import folders
+from planforge.graph.facts import Export
+from planforge.project.slices import ExportSlice, read_slice
+from planforge.project.user_files import UserFiles
+from planforge.project.workspace import Workspace
+from planforge.sources.export import export
+
+
+def run(workspace: Workspace, name: str) -> None:
+    config = read_slice(ExportSlice, workspace.slice("export", name))
+    with folders.atomic(workspace.export(name).folder) as folder:
+        facts = export(config.model, UserFiles(workspace).locator(config.files), Export(folder))
+    print(f"takes {', '.join(map(str, facts.signature.inputs))}")

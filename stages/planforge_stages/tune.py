@@ -1,0 +1,23 @@
+from planforge import digests
+from planforge.cli.display import tuning_display
+from planforge.project.slices import TuneSlice, read_slice
+from planforge.project.user_files import UserFiles
+from planforge.project.workspace import Workspace
+from planforge.tuning.tune import Tuning
+
+
+def run(workspace: Workspace, name: str) -> None:
+    config = read_slice(TuneSlice, workspace.slice("tune", name))
+    with tuning_display(config.tune.budget.trials) as progress:
+        Tuning(
+            config.target,
+            config.tune,
+            config.gate,
+            digests.of_value(config.software),
+            workspace.export(config.export),
+            workspace.sample_set(config.export, "selection"),
+            workspace.target(name),
+            workspace.cache,
+            UserFiles(workspace).locator(config.files),
+            progress,
+        ).run()

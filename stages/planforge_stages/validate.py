@@ -1,0 +1,21 @@
+from planforge import records
+from planforge.project.slices import ValidateSlice, read_slice
+from planforge.project.workspace import Workspace
+from planforge.trials.results import Shortlist
+from planforge.tuning.validate import Validation, metrics
+
+
+def run(workspace: Workspace, name: str) -> None:
+    config = read_slice(ValidateSlice, workspace.slice("validate", name))
+    folder = workspace.target(name)
+    verdict = Validation(
+        config.host,
+        config.gate,
+        config.deadline_seconds,
+        workspace.export(config.export),
+        workspace.sample_set(config.export, "acceptance"),
+        folder,
+        print,
+    ).run()
+    records.write(folder.verdict, verdict)
+    records.write(folder.metrics, metrics(records.read(Shortlist, folder.shortlist), verdict))
