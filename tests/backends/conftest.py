@@ -1,0 +1,56 @@
+import contextlib
+import itertools
+from dataclasses import replace
+
+import onnx
+import onnx_ir as ir
+import pytest
+
+from planforge.backends.protocol import BuildRequest, EngineSpec
+from planforge.backends.worker import Worker
+from planforge.graph import interface
+from planforge.shapes.settings import DimRange, ProfileSettings, resolve_profiles
+from support import runtimes
+
+BATCHES = {"main": ProfileSettings(dims={"N": DimRange(1, 4, 8)})}
+
+
+@pytest.fixture(scope="session")
+def workers():
+    """One for each backend, because TensorRT's builder takes seconds to start."""
+    with contextlib.ExitStack() as stack:
+        names = ("ort_cpu", "ort_cuda", "tensorrt", "tensorrt_rtx")
+        yield {n: stack.enter_context(Worker(n, runtimes.python_for(n), 300)) for n in names}
+
+
+class Bench:
+    def __init__(self, backend, worker, folder):
+        self.backend, self.worker, self.folder = backend, worker, folder
+        self._count = itertools.count()
+
+    def build(self, model, profiles=BATCHES, knobs=(), variant=None, plugins=(), **request):
+        """`model` is a proto, or the folder of a `variant`."""
+        runtimes.require(self.backend, to_run=False)
+        engine, graph = self.folder / f"engine{next(self._count)}", model
+        engine.mkdir()
+        if variant is None:
+            graph = engine.with_suffix(".graph")
+            graph.mkdir()
+            onnx.save(model, graph / "model.onnx")
+            request["node_names"] = tuple(node.name for node in model.graph.node)
+        else:
+            request |= {"precisions": variant.reduced_precisions, "keep_fp32": variant.keep_fp32}
+        signature = interface.signature(ir.load(graph / "model.onnx"))
+        profiles = resolve_profiles(profiles, signature)
+        spec = EngineSpec(str(engine), signature, profiles, dict(knobs), plugins=plugins)
+        self.worker.build(BuildRequest(str(graph), spec, **request))
+        return spec
+
+    def load(self, spec, **changes):
+        runtimes.require(self.backend)
+        return self.worker.load(replace(spec, **changes))
+
+
+@pytest.fixture
+def bench(backend, workers, tmp_path):
+    return Bench(backend, workers[backend], tmp_path)

@@ -1,0 +1,102 @@
+"""A worker interpreter whose ONNX Runtime misbehaves on demand.
+
+It stands in for what cannot be had here: a kernel that crashes, hangs or miscomputes, another
+driver, and latencies without noise. A rule applies when all the knobs in its `when` match.
+"""
+
+import dataclasses
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+
+def interpreter(folder, rules=(), driver=None):
+    """Returns the value for `backend.python`. Calling it again changes the rules in place."""
+    folder.mkdir(exist_ok=True)
+    (folder / "rules.json").write_text(json.dumps({"rules": list(rules), "driver": driver}))
+    script = folder / "python"
+    text = f'#!/bin/sh\n# driver {driver}\nexec "{sys.executable}" "{__file__}" "{folder}" "$@"\n'
+    if not script.exists() or script.read_text() != text:
+        script.write_text(text)
+        script.chmod(0o755)
+    return str(script)
+
+
+def events(folder, kind):
+    """The knobs of each engine that was built or measured, in order."""
+    path = folder / "events.jsonl"
+    lines = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    return [knobs for event, knobs in lines if event == kind]
+
+
+def _misbehave(folder):
+    import numpy as np
+
+    from planforge.backends import server
+    from planforge.backends.ort import cpu
+    from planforge.routes.knob import Knob
+
+    config = json.loads((folder / "rules.json").read_text())
+
+    def rules(knobs, key):
+        matching = (r for r in config["rules"] if r.get("when", {}).items() <= knobs.items())
+        return [rule[key] for rule in matching if key in rule]
+
+    def record(kind, knobs):
+        with (folder / "events.jsonl").open("a") as stream:
+            stream.write(json.dumps([kind, knobs]) + "\n")
+
+    class Session(cpu.CpuSession):
+        def _run(self, profile, feed):
+            outputs = super()._run(profile, feed)
+            first = next(iter(outputs.values()))
+            for fault in rules(self.spec.knobs, "output"):
+                if fault == "nan":
+                    first[...] = np.nan
+                elif fault == "scaled":
+                    first *= 1.5
+                elif fault == "row_leak" and len(first) > 1:
+                    first[0] += 0.01 * first[1]
+                elif fault == "wrong_at_max" and len(first) == 32:
+                    first[-1] = 0
+            return outputs
+
+    class Backend(cpu.OrtCpu):
+        def describe(self, device):
+            info = super().describe(device)
+            replay = Knob("replay", "runtime", "off", ("off", "on"), "Stands in for cuda_graph.")
+            versions = info.platform.versions | {"driver": str(config["driver"])}
+            platform = dataclasses.replace(info.platform, versions=versions)
+            return dataclasses.replace(info, knobs=(*info.knobs, replay), platform=platform)
+
+        def build(self, request):
+            record("build", request.engine.knobs)
+            for fault in rules(request.engine.knobs, "build"):
+                if fault == "segfault":
+                    os.kill(os.getpid(), signal.SIGSEGV)
+                elif fault == "hang":
+                    time.sleep(600)
+                elif fault == "bug":
+                    raise KeyError("a bug of ours")
+            super().build(request)
+
+        def load(self, spec):
+            return Session(spec)
+
+    def measure(self, handle, warmup_s, seconds, passes):
+        knobs = self._sessions[handle].spec.knobs
+        record("measure", knobs)
+        latency = 10 * float(np.prod(rules(knobs, "latency")))
+        return [[latency] * len(self._staged[handle])] * passes
+
+    cpu.create = lambda name: Backend()
+    server.Server.measure = measure
+
+
+if __name__ == "__main__":
+    _misbehave(Path(sys.argv[1]))
+    bootstrap, sys.argv = sys.argv[3], ["-c", *sys.argv[4:]]
+    exec(bootstrap)

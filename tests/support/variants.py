@@ -1,0 +1,47 @@
+"""A model taken through export, prepare and calibrate, without a project around it."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from planforge.backends.protocol import Dialect
+from planforge.data.prepare import prepare
+from planforge.data.sets import SampleSet
+from planforge.data.settings import DataSettings
+from planforge.graph.facts import Export
+from planforge.precision.calibrate import calibrate
+from planforge.precision.variants import VariantWriter
+from planforge.sources.export import export
+from planforge.sources.settings import ModelSettings
+
+TYPED = Dialect(23, ("fp32", "fp16"))
+
+
+class Calibrated:
+    def __init__(self, folder, proto, data):
+        self.folder = folder
+        self._count = itertools.count()
+        onnx.save(proto, folder / "source.onnx")
+        np.savez(folder / "data.npz", **data)
+        self.export = Export(folder / "export")
+        self.facts = export(ModelSettings(path=str(folder / "source.onnx")), Path, self.export)
+        (folder / "samples").mkdir()
+        prepare(DataSettings(path=str(folder / "data.npz")), Path, self.export, folder / "samples")
+        self.samples = SampleSet(folder / "samples" / "calibration")
+        self.statistics = calibrate(self.export, self.samples)
+
+    def variant(self, dialect=TYPED, **knobs):
+        """The variant's description and its folder."""
+        folder = self.folder / f"variant{next(self._count)}"
+        variant = VariantWriter(self.export, self.statistics, dialect)(knobs, folder)
+        onnx.checker.check_model(folder / "model.onnx", full_check=True)
+        return variant, folder
+
+
+def run_exactly(folder, feed):
+    """Rounds after every node, as a GPU does. ONNX Runtime on a CPU would hide an overflow."""
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(str(folder / "model.onnx")).run(None, feed)
