@@ -104,9 +104,12 @@ def test_a_plugin_library_is_loaded(bench, tmp_path):
         with bench.load(spec):
             pass
     assert marker.exists()
-    with pytest.raises(Refused, match="absent"):
-        with bench.load(bench.build(graphs.mlp(), plugins=(str(tmp_path / "absent.so"),))):
-            pass
+    absent = (str(tmp_path / "absent.so"),)
+    with (
+        pytest.raises(Refused, match="absent"),
+        bench.load(bench.build(graphs.mlp(), plugins=absent)),
+    ):
+        pass
 
 
 @runners
@@ -124,7 +127,8 @@ def test_several_profiles_and_shapes_outside_them(bench):
 
 @runners
 def test_odd_names_and_integer_and_boolean_tensors(bench):
-    text = """g (int64[N,4] ids, bool[N,4] keep, float gain) => (int64[N,4] kept, bool[N,4] big, float[N,4] y) {
+    text = """g (int64[N,4] ids, bool[N,4] keep, float gain)
+    => (int64[N,4] kept, bool[N,4] big, float[N,4] y) {
         kept = Where(keep, ids, zero)
         values = Gather(table, ids)
         y = Mul(values, gain)

@@ -101,7 +101,8 @@ def transformer(width=64, heads=2):
         for p, perm in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
     )
     return model(
-        f"""encoder (int64[N,L] input_ids, int64[N,L] attention_mask) => (float[N,L,{width}] hidden) {{
+        f"""encoder (int64[N,L] input_ids, int64[N,L] attention_mask)
+        => (float[N,L,{width}] hidden) {{
             embedded = Gather(table, input_ids)
             mask = Cast<to=1>(attention_mask)
             wide_mask = Unsqueeze<axes=[1,2]>(mask)

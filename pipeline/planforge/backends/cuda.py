@@ -28,7 +28,7 @@ class Device:
         try:
             _checked(driver.cuInit(0))
         except (RuntimeError, OSError, DeviceFault) as error:
-            reason = str(error).partition("\n")[0].rstrip(".")
+            reason = str(error).rstrip(".") if isinstance(error, DeviceFault) else "no driver"
             raise Unavailable(
                 f"no NVIDIA GPU can be used ({reason}). Check that `nvidia-smi` lists one and "
                 "that CUDA_VISIBLE_DEVICES does not hide it."

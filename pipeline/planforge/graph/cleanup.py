@@ -11,6 +11,8 @@ from planforge.graph.edit import Editor
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)
 logging.getLogger("onnxscript").setLevel(logging.ERROR)
 
+_FOLD_LIMIT = 1 << 25  # elements: enough to transpose a weight, too few to copy an embedding table
+
 
 def normalize(model: ir.Model) -> None:
     """Changes no arithmetic: names everything, and makes constants initializers."""
@@ -33,10 +35,34 @@ def normalize(model: ir.Model) -> None:
 
 def fold_constants(model: ir.Model) -> None:
     """Also folds batch normalization into convolutions."""
-    from onnxscript import optimizer
+    from onnxscript import optimizer, rewriter
+    from onnxscript.rewriter.rules import common as rules
 
-    optimizer.optimize_ir(model, should_fold=_may_fold)
-    _name_nodes(model)
+    # Not the whole optimizer: its rules take `x + 1e-12` for a no-op, and so delete epsilons.
+    exact = [
+        rules.fuse_batchnorm_into_conv_rule,
+        rules.fuse_batchnorm_into_conv_transpose_rule,
+        rules.fuse_batchnorm_into_gemm_rule,
+    ]
+    for _ in range(2):
+        optimizer.fold_constants(
+            model,
+            onnx_shape_inference=True,
+            input_size_limit=_FOLD_LIMIT,
+            output_size_limit=_FOLD_LIMIT,
+            should_fold=_may_fold,
+        )
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+        rewriter.RewritePass(exact)(model)
+        common.RemoveUnusedNodesPass()(model)
+    for step in (
+        common.IdentityEliminationPass(),
+        common.DeduplicateInitializersPass(size_limit=8),
+        common.CommonSubexpressionEliminationPass(),
+        common.OutputFixPass(),
+        common.NameFixPass(),
+    ):
+        step(model)
     infer_types(model)
 
 

@@ -26,10 +26,12 @@ def _late_output(trt: Any) -> Any:
         memory: cuda.Memory | None = None
         shape: tuple[int, ...] = ()
 
-        def reallocate_output(self, name: str, old: int, size: int, alignment: int) -> int:
+        def reallocate_output(self, name: str, old: int, size: int, *_: int) -> int:
             if self.memory is None or self.memory.size < size:
                 self.memory = cuda.Memory(size)
             return self.memory.pointer
+
+        reallocate_output_async = reallocate_output
 
         def notify_shape(self, name: str, shape: Any) -> None:
             self.shape = tuple(shape)
@@ -96,10 +98,10 @@ class PlanSession(GpuSession):
         """Returns the outputs whose shapes are known in advance."""
         for name, array in feed.items():
             pointer = array.pointer if isinstance(array, DeviceArray) else array.ctypes.data
-            if not (
-                context.set_input_shape(name, array.shape)
-                and context.set_tensor_address(name, pointer)
-            ):
+            # Setting a shape makes TensorRT work the others out again, even if it is the same.
+            fits = tuple(context.get_tensor_shape(name)) == array.shape
+            fits = fits or context.set_input_shape(name, array.shape)
+            if not (fits and context.set_tensor_address(name, pointer)):
                 raise self._library.refusal(f"refused input {name!r}")
         outputs = {}
         for spec in self.spec.signature.outputs:
