@@ -9,6 +9,7 @@ from onnx_ir.passes import common
 
 from planforge.errors import PlanforgeError
 from planforge.graph import cleanup, walk
+from planforge.graph.edit import Editor
 
 _SMALL = 1024  # elements; the converter reads constants such as axes, but never weights
 
@@ -36,7 +37,32 @@ def convert(model: ir.Model, lowest: int, highest: int) -> ir.Model:
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(converted)
     common.NameFixPass()(converted)
     cleanup.infer_types(converted)
+    _unwrap_softmax(converted)
     return converted
+
+
+def _unwrap_softmax(model: ir.Model) -> None:
+    """Where it could not tell the rank, the converter flattens around a softmax.
+
+    Over the last axis that changes nothing, but it keeps attention from being fused.
+    """
+    editor = Editor(model)
+    for node in list(model.graph.all_nodes()):
+        flatten = walk.present_inputs(node)[0].producer() if walk.op(node) == "Softmax" else None
+        reshape = walk.sole_consumer(node.outputs[0])
+        if not (
+            flatten and reshape and (flatten.op_type, reshape.op_type) == ("Flatten", "Reshape")
+        ):
+            continue
+        source, target = walk.present_inputs(flatten)[0], walk.present_inputs(reshape)[1].producer()
+        restores = target is not None and target.op_type == "Shape" and target.inputs[0] is source
+        last = (-1, len(source.shape) - 1) if source.shape is not None else (-1,)
+        on_rows = node.attributes.get_int("axis", -1) in (1, -1)
+        if restores and on_rows and flatten.attributes.get_int("axis", 1) in last:
+            node.replace_input_with(0, source)
+            node.attributes["axis"] = ir.AttrInt64("axis", -1)
+            editor.supersede(reshape.outputs[0], node.outputs[0])
+    editor.finish()
 
 
 @contextlib.contextmanager
