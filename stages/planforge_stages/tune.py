@@ -13,7 +13,7 @@ def run(workspace: Workspace, name: str) -> None:
             config.target,
             config.tune,
             config.gate,
-            digests.of_value(config.software),
+            digests.of_value([config.software, config.files]),
             workspace.export(config.export),
             workspace.sample_set(config.export, "selection"),
             workspace.target(name),

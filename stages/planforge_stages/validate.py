@@ -1,5 +1,6 @@
 from planforge import records
 from planforge.project.slices import ValidateSlice, read_slice
+from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
 from planforge.trials.results import Shortlist
 from planforge.tuning.validate import Validation, metrics
@@ -7,6 +8,9 @@ from planforge.tuning.validate import Validation, metrics
 
 def run(workspace: Workspace, name: str) -> None:
     config = read_slice(ValidateSlice, workspace.slice("validate", name))
+    UserFiles(workspace).locator(
+        config.files
+    )  # checks the user's metrics, and lets Python find them
     folder = workspace.target(name)
     verdict = Validation(
         config.host,

@@ -17,7 +17,7 @@ def judge(actual, expected, checks=None, feed=None, layout=None):
     count = len(next(iter(expected.values())))
     rows = tuple(Row(f"sample {i}") for i in range(count))
     batch = Sample(feed or {"x": np.zeros((count, 1))}, rows, expected=expected)
-    gate = Gate(GateSettings(checks or {}), Signature((), outputs), layout or Layout())
+    gate = Gate.of(GateSettings(checks or {}), Signature((), outputs), layout or Layout())
     scores = gate.measure([batch], lambda _: {name: np.asarray(a) for name, a in actual.items()})
     return gate.judge(scores, "acceptance")
 
@@ -53,7 +53,7 @@ def test_unsound_outputs_fail_whatever_the_limit(metric, actual, cause):
 
 
 def test_an_empty_set_fails():
-    gate = Gate(GateSettings(), Signature((), (TensorSpec("y", "float32", (1,)),)), Layout())
+    gate = Gate.of(GateSettings(), Signature((), (TensorSpec("y", "float32", (1,)),)), Layout())
     [result] = gate.judge(gate.measure([], lambda feed: feed), "acceptance")
     assert not result.passed
 

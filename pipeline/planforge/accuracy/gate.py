@@ -1,135 +1,113 @@
 """Comparing an engine with the reference. Whatever cannot be measured fails."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from planforge.accuracy.score import Pair, Score, Scorer
-from planforge.accuracy.settings import CheckSettings, GateSettings
+from planforge.accuracy import checks, pairing, verdicts
+from planforge.accuracy.checks import Check
+from planforge.accuracy.classes import Classes
+from planforge.accuracy.custom import Custom
+from planforge.accuracy.detections import Detections
+from planforge.accuracy.retrieval import Embedding, Rank
+from planforge.accuracy.score import Score, Scorer
+from planforge.accuracy.settings import LOSSES, CheckSettings, GateSettings
 from planforge.accuracy.worst_sample import WorstSample
 from planforge.data.layout import Layout
 from planforge.data.sample import Sample
-from planforge.errors import ConfigError, choices
-from planforge.frames import Array, Arrays
+from planforge.frames import Arrays
 from planforge.runtime.manifest import GateResult
-from planforge.shapes.signature import Signature, TensorSpec, format_shape
+from planforge.shapes.signature import Signature
 
-_DEFAULT_RELATIVE_LIMIT = 0.01
+_SCORERS: dict[str | None, type[Scorer]] = {
+    **dict.fromkeys(LOSSES, WorstSample),
+    **dict.fromkeys(("classification", "top_k", "f1"), Classes),
+    "embedding": Embedding,
+    "rank": Rank,
+    "custom": Custom,
+}
+_CORNER_DETECTION_FLOOR = 0.6  # a corner may hold just a few detections
 
 
-class _Unsound(Exception):
-    def __init__(self, output: str, problem: str) -> None:
-        self.score = Score("sound", "sound", output, None, 0, problem)
-
-
+@dataclass(frozen=True)
 class Gate:
-    def __init__(self, settings: GateSettings, signature: Signature, layout: Layout) -> None:
-        self._layout = layout
-        self._checks = list(_expand(settings, signature))
+    checks: tuple[Check, ...]
+    layout: Layout
+    strict: bool = False
+    on_derived_inputs: bool = False
+
+    @staticmethod
+    def of(
+        settings: GateSettings,
+        signature: Signature,
+        layout: Layout,
+        class_outputs: Collection[str] = (),
+    ) -> "Gate":
+        return Gate(
+            tuple(checks.expand(settings, signature, class_outputs)), layout, settings.strict
+        )
 
     @property
     def measured(self) -> object:
         """What decides the scores. A change of limits alone needs no new measurement."""
-        return [(name, replace(check, limit=None)) for name, check in self._checks]
+        return [(c.name, replace(c.settings, limit=None, floor=None)) for c in self.checks]
 
     def measure(self, batches: Iterable[Sample], run: Callable[[Arrays], Arrays]) -> list[Score]:
-        scorers: list[Scorer] = [WorstSample(name, check) for name, check in self._checks]
+        scorers = [self._scorer(check) for check in self.checks]
+        detectors = (check for check in self.checks if check.settings.metric == "detection")
+        listed = {output: check.outputs[0] for check in detectors for output in check.outputs}
         empty = True
         try:
             for batch in batches:
-                for pair in self._pairs(batch, run(batch.feed)):
+                for pair in pairing.pairs(batch, run(batch.feed), self.layout, listed):
                     empty = False
                     for scorer in scorers:
                         scorer.add(pair)
             if empty:
-                raise _Unsound("", "there are no samples to compare")
-        except _Unsound as error:
-            return [error.score]
+                raise pairing.Unsound("", "there are no samples to compare")
+        except pairing.Unsound as error:
+            return [Score("sound", "sound", error.output, None, 0, str(error))]
         return [score for scorer in scorers for score in scorer.scores()]
 
-    def judge(self, scores: Sequence[Score], on: str) -> list[GateResult]:
-        limits = {(name, check.output): check.limit for name, check in self._checks}
+    def _scorer(self, check: Check) -> Scorer:
+        if check.settings.metric == "detection":
+            return Detections(check.name, check.settings, self.on_derived_inputs)
+        return _SCORERS[check.settings.metric](check.name, check.settings)
+
+    def judge(self, scores: Sequence[Score], on: str, precision: str = "fp32") -> list[GateResult]:
+        """`precision` is the one that the engine's graph was written in."""
+        by_name = {(check.name, check.settings.output or ""): check for check in self.checks}
         results = []
         for score in scores:
-            limit = limits.get((score.check, score.output))
-            passed = score.value is not None and limit is not None and score.value <= limit
-            results.append(
-                GateResult(
-                    score.check,
-                    score.metric,
-                    score.output,
-                    on,
-                    score.value,
-                    limit,
-                    passed,
-                    score.samples,
-                    score.note,
+            check = by_name.get((score.check, score.output))
+            settings = check.settings if check else None
+            if check and check.by_precision:
+                settings = replace(check.settings, limit=checks.DRIFT_LIMITS.get(precision))
+            if not (settings and settings.metric in LOSSES and settings.limit is None):
+                results.append(
+                    verdicts.judge(score, settings, on, self.strict and on == "acceptance")
                 )
-            )
         return results
 
-    def _pairs(self, batch: Sample, outputs: Arrays) -> Iterator[Pair]:
-        for name, expected in batch.expected.items():
-            if name not in outputs:
-                raise _Unsound(name, "the engine did not return this output")
-            if (outputs[name].shape, outputs[name].dtype) != (expected.shape, expected.dtype):
-                found, wanted = (
-                    f"{a.dtype}{format_shape(a.shape)}" for a in (outputs[name], expected)
+    def for_corners(self, scores: Sequence[Score]) -> "Gate":
+        """The gate for a few derived inputs, given the `scores` on the acceptance set.
+
+        They have no labels and are too few for statistics. So in place of a task check, the error
+        must stay near what the same engine showed on real samples.
+        """
+        drift = {score.output: score.value or 0.0 for score in scores if score.check == "drift"}
+        kept = []
+        for check in self.checks:
+            settings, output = check.settings, check.settings.output
+            if check.name == "drift" and settings.limit is None and output in drift:
+                worst = max(checks.RELATIVE_LIMIT, 3 * drift[output])
+                kept.append(Check("drift", CheckSettings("relative", worst, output)))
+                kept.append(
+                    Check("median_drift", CheckSettings("median_relative", min(worst, 0.9), output))
                 )
-                raise _Unsound(name, f"it is {found} instead of {wanted} for {batch.origin}")
-        size = next((len(array) for array in batch.feed.values() if array.ndim), 1)
-        by_row = {name for name, array in batch.expected.items() if array.shape[:1] == (size,)}
-        for index, row in enumerate(batch.rows):
-            pair = Pair(row, {}, {})
-            for name, expected in batch.expected.items():
-                both = [outputs[name], expected]
-                if name in by_row and size >= len(batch.rows):
-                    both = [self._layout.real_part(name, a, batch.feed, index) for a in both]
-                elif index:  # an output without a batch axis counts once, whole
-                    continue
-                pair.actual[name], pair.expected[name] = _finite(name, row.origin, *both)
-            yield pair
-
-
-def _finite(name: str, origin: str, actual: Array, expected: Array) -> tuple[Array, Array]:
-    if actual.dtype.kind != "f" or (np.isfinite(actual).all() and np.isfinite(expected).all()):
-        return actual, expected
-    if np.isnan(expected).any():
-        raise _Unsound(name, f"bad reference data: the FP32 model gives NaN for {origin}")
-    # A model may mask with infinity. The engine must then do exactly the same.
-    infinite = np.isinf(expected)
-    if not (np.isfinite(actual[~infinite]).all() and (actual == expected)[infinite].all()):
-        raise _Unsound(name, f"NaN or infinity differs from the reference for {origin}")
-    lowest = expected[~infinite].min(initial=0)
-    return np.where(infinite, lowest, actual), np.where(infinite, lowest, expected)
-
-
-def _is_float(spec: TensorSpec) -> bool:
-    return np.dtype(spec.dtype).kind == "f"
-
-
-def _expand(settings: GateSettings, signature: Signature) -> Iterator[tuple[str, CheckSettings]]:
-    """One check for each output that it covers, and a default for each output left over."""
-    names, covered = [spec.name for spec in signature.outputs], set()
-    for name, check in settings.named_checks().items():
-        suited = [s.name for s in signature.outputs if _is_float(s) != (check.metric == "mismatch")]
-        if check.output not in (None, *names) or not (check.output or suited):
-            problem = "the model has no such output." if check.output else "no output suits it."
-            key = f"gate.checks.{name}.output"
-            raise ConfigError(key, check.output, problem, choices(check.output, names))
-        for output in [check.output] if check.output else suited:
-            covered.add(output)
-            yield name, replace(check, output=output)
-    for spec in signature.outputs:
-        if spec.name not in covered and _is_float(spec):
-            yield "relative", CheckSettings("relative", _DEFAULT_RELATIVE_LIMIT, spec.name)
-        elif spec.name not in covered:
-            yield "mismatch", CheckSettings("mismatch", 0.0, spec.name)
-
-
-def closest_miss(attempts: Iterable[Sequence[GateResult]]) -> int | None:
-    """Which attempt's worst failure was mildest. None if no attempt was measured."""
-    distances = [max((r.miss for r in results), default=None) for results in attempts]
-    measured = [(distance, i) for i, distance in enumerate(distances) if distance is not None]
-    return min(measured)[1] if measured else None
+            elif settings.metric == "detection":
+                kept.append(
+                    Check(check.name, replace(settings, limit=None, floor=_CORNER_DETECTION_FLOOR))
+                )
+            elif settings.metric in LOSSES and check.name != "median_drift":
+                kept.append(check)
+        return Gate(tuple(kept), self.layout, on_derived_inputs=True)

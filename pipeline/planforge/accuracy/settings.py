@@ -1,9 +1,47 @@
+import re
 from dataclasses import dataclass, field, replace
+from types import EllipsisType
+from typing import Literal
 
+from planforge import user_code
 from planforge.errors import ConfigError, choices
 
-LOSSES = ("l0", "l1", "l2", "lInf", "cosine", "relative", "mismatch")
-_SPELLINGS = {name.lower(): name for name in LOSSES} | {"cos": "cosine"}
+LOSSES = ("l0", "l1", "l2", "lInf", "cosine", "relative", "median_relative", "mismatch")
+# Each task with its default limit: the share of FP32's score that the engine must keep.
+TASKS = {
+    "classification": 0.99,
+    "top_k": 0.99,
+    "f1": 0.99,
+    "embedding": 0.999,
+    "rank": 0.98,
+    "detection": 0.95,
+    "custom": 0.99,
+}
+_SPELLINGS = {name.lower(): name for name in (*LOSSES, *TASKS)} | {"cos": "cosine"}
+
+
+@dataclass(frozen=True)
+class DetectionSettings:
+    boxes: str = "pred_boxes"
+    """The output with the boxes, [batch, detections, 4] or [detections, 4]."""
+    scores: str = "logits"
+    """The output with a score for each class, or with one score if `classes` is set."""
+    classes: str | None = None
+    """The output with each detection's class."""
+    count: str | None = None
+    """The output with the number of valid detections in each row."""
+    boxes_slice: str | None = None
+    """The part of its output that holds the boxes, such as `..., :4`."""
+    scores_slice: str | None = None
+    """The part of its output that holds the scores, such as `..., 4:`."""
+    box_format: Literal["cxcywh", "xyxy", "xywh"] = "cxcywh"
+    """How a box is written."""
+    activation: Literal["softmax", "sigmoid", "none"] = "softmax"
+    """What turns scores into probabilities. Under `softmax` the last class means no object."""
+    threshold: float = 0.5
+    """The probability from which a detection counts."""
+    iou: float = 0.7
+    """The least overlap of two boxes that match."""
 
 
 @dataclass(frozen=True)
@@ -11,35 +49,84 @@ class CheckSettings:
     metric: str | None = None
     """What is measured. It defaults to the check's name."""
     limit: float | None = None
-    """The most that the worst sample may lose."""
+    """For a loss, the most that is allowed. For a task, the share of FP32's score to keep."""
     output: str | None = None
     """The output to check. It defaults to every output that the metric suits."""
+    floor: float | None = None
+    """For a task, the least score, whatever FP32's is."""
+    slice: str | None = None
+    """The part of each sample's output to check, as NumPy writes it, such as `..., 4:`."""
     atol: float = 1e-5
     """The absolute tolerance of `l0`."""
     rtol: float = 1e-5
     """The relative tolerance of `l0`."""
+    k: int = 1
+    """The k of `top_k`."""
+    pooling: Literal["mean", "first", "last"] = "mean"
+    """How `embedding` pools the real tokens of a sequence."""
+    function: str | None = None
+    """For `custom`: `package.module:name` of `f(outputs, labels)`. Higher scores are better."""
+    detection: DetectionSettings = field(default_factory=DetectionSettings)
 
 
 @dataclass(frozen=True)
 class GateSettings:
     checks: dict[str, CheckSettings] = field(default_factory=dict)
     """Checks by name. An output that none of them covers gets the default check."""
+    strict: bool = False
+    """Task checks must read `proven` on the acceptance set, not just `not refuted`."""
 
     def named_checks(self) -> dict[str, CheckSettings]:
-        """The checks, each with its metric in the canonical spelling."""
-        named = {}
-        for name, check in self.checks.items():
-            key, metric = f"gate.checks.{name}", check.metric or name
-            if metric.lower() not in _SPELLINGS:
-                problem = "there is no such metric."
-                raise ConfigError(f"{key}.metric", metric, problem, choices(metric, LOSSES))
-            if check.limit is None or not 0 <= check.limit < float("inf"):
-                problem = "the check needs a finite limit of 0 or more."
-                raise ConfigError(
-                    f"{key}.limit", check.limit, problem, "give the largest loss allowed."
-                )
-            named[name] = replace(check, metric=_SPELLINGS[metric.lower()])
-        return named
+        """The checks, each with its metric in the canonical spelling and with a limit."""
+        return {name: _completed(name, check) for name, check in self.checks.items()}
 
     def check(self) -> None:
         self.named_checks()
+
+    def code(self) -> dict[str, str]:
+        """Config key -> import path."""
+        return {
+            f"gate.checks.{n}.function": c.function for n, c in self.checks.items() if c.function
+        }
+
+
+def _completed(name: str, check: CheckSettings) -> CheckSettings:
+    key, written = f"gate.checks.{name}", check.metric or ("custom" if check.function else name)
+    metric = _SPELLINGS.get(written.lower())
+    if metric is None:
+        fix = choices(written, (*LOSSES, *TASKS))
+        raise ConfigError(f"{key}.metric", written, "there is no such metric.", fix)
+    limit = check.limit
+    if metric in LOSSES and (limit is None or limit < 0):
+        problem = "the check needs a limit of 0 or more."
+        raise ConfigError(f"{key}.limit", limit, problem, "give the largest loss allowed.")
+    if metric in LOSSES and check.floor is not None:
+        raise ConfigError(f"{key}.floor", check.floor, "a loss has no floor.", "use `limit`.")
+    if metric in TASKS and limit is None and check.floor is None:
+        limit = TASKS[metric]
+    if metric in TASKS and limit is not None and not 0.5 <= limit <= 1:
+        problem = "it is the share of FP32's score to keep."
+        raise ConfigError(f"{key}.limit", limit, problem, "use 0.5 to 1, such as 0.99.")
+    if check.k < 1:
+        raise ConfigError(f"{key}.k", check.k, "it is not positive.", "use 1 or more.")
+    if metric == "custom":
+        user_code.check(f"{key}.function", check.function)
+    for text in (check.slice, check.detection.boxes_slice, check.detection.scores_slice):
+        parse_slice(key, text)
+    return replace(check, metric=metric, limit=limit)
+
+
+def parse_slice(key: str, text: str | None) -> tuple[slice | int | EllipsisType, ...]:
+    parts: list[slice | int | EllipsisType] = []
+    for part in (text or "...").strip("[] ").replace(" ", "").split(","):
+        if part == "...":
+            parts.append(...)
+        elif re.fullmatch(r"-?[0-9]+", part):
+            parts.append(int(part))
+        elif re.fullmatch(r"(-?[0-9]+)?(:(-?[0-9]+)?){1,2}", part):
+            parts.append(slice(*(int(number) if number else None for number in part.split(":"))))
+        else:
+            raise ConfigError(
+                f"{key}.slice", text, "it is not a slice.", "write it like '..., 4:'."
+            )
+    return tuple(parts)

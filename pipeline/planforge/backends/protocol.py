@@ -115,6 +115,9 @@ class Backend(Protocol):
 
     def describe(self, device: int) -> BackendInfo: ...
 
+    def parse(self, request: BuildRequest) -> None:
+        """Raises `Refused`, naming the nodes, if the runtime cannot read the graph."""
+
     def build(self, request: BuildRequest) -> None:
         """Writes the engine's files into `request.engine.folder`."""
 

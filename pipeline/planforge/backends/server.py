@@ -55,6 +55,9 @@ class Server:
     def describe(self, device: int) -> object:
         return self._backend.describe(device)
 
+    def parse(self, request: object) -> None:
+        self._backend.parse(records.parse(BuildRequest, request))
+
     def build(self, request: object) -> None:
         self._backend.build(records.parse(BuildRequest, request))
 

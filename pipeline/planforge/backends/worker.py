@@ -96,6 +96,9 @@ class Worker:
     def describe(self, device: int = 0) -> BackendInfo:
         return records.parse(BackendInfo, self.request("describe", device=device)[0])
 
+    def parse(self, request: BuildRequest) -> None:
+        self.request("parse", request=request)
+
     def build(self, request: BuildRequest) -> None:
         self.request("build", request=request)
 

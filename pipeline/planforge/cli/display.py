@@ -100,11 +100,21 @@ def print_summary(manifest: Manifest, changes: Route, folder: Path) -> None:
     print()
     print_table(("", ""), rows)
     print()
-    print_table(
-        ("gate", "output", "on", "samples", "value", "limit"), list(map(_gate_row, manifest.gates))
-    )
+    header = ("gate", "output", "on", "samples", "value", "limit", "")
+    print_table(header, list(map(_gate_row, _one_line_for_corners(manifest.gates))))
+
+
+def _one_line_for_corners(results: Sequence[GateResult]) -> list[GateResult]:
+    """The manifest has every corner. The table has the one that came closest to its limit."""
+    corners: dict[tuple[str, str], list[GateResult]] = {}
+    for result in results:
+        if result.on != "acceptance":
+            corners.setdefault((result.title, result.output), []).append(result)
+    closest = (min(c, key=lambda r: abs((r.value or 0) - (r.limit or 0))) for c in corners.values())
+    return [*(result for result in results if result.on == "acceptance"), *closest]
 
 
 def _gate_row(result: GateResult) -> tuple[str, ...]:
-    numbers = (f"{result.value:.3g}", f"{result.limit:.3g}")
-    return (result.check, result.output, result.on, str(result.samples), *numbers)
+    verdict = result.verdict + (f"; FP32 has {result.reference:.4g}" if result.reference else "")
+    numbers = (str(result.samples), f"{result.value:.4g}", f"{result.limit:.4g}")
+    return (result.title, result.output, result.on, *numbers, verdict)

@@ -72,6 +72,20 @@ def doctor(
 
 
 @app.command()
+def check(
+    model: Annotated[
+        Path | None, typer.Argument(help="An ONNX file. Without it, this project's.")
+    ] = None,
+    target: Annotated[str, typer.Option(help="The project's target to check.")] = "main",
+    python: Annotated[str | None, typer.Option(help="The interpreter that has TensorRT.")] = None,
+) -> None:
+    """Report whether TensorRT's parser accepts a model. With TensorRT-RTX this needs no GPU."""
+    from planforge.project.checking import check_model
+
+    print(check_model(model, target, python))
+
+
+@app.command()
 def verify(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Check that a release holds exactly the files that its manifest lists."""
     from planforge.runtime.verify import verify as verify_release

@@ -12,7 +12,6 @@ from planforge.errors import PlanforgeError
 from planforge.frames import Array, Arrays
 from planforge.shapes.signature import Signature, format_shape
 
-SUFFIXES = (".npz", ".npy")
 _EXTRAS = {"label": ("label", "labels"), "group": ("group", "groups")}
 
 
@@ -23,7 +22,10 @@ def read_file(path: Path, signature: Signature) -> Iterator[Sample]:
 
 
 def read_folder(files: Sequence[Path], root: Path, signature: Signature) -> Iterator[Sample]:
-    """Each file is a ready batch, unless the files are named after the inputs."""
+    """Each file is a ready batch, unless it is alone or the files are named after the inputs."""
+    if len(files) == 1:
+        yield from read_file(files[0], signature)
+        return
     if {spec.name for spec in signature.inputs} <= {f.stem for f in files if _is_npy(f)}:
         with _open(files, signature) as streams:
             yield from _rows(streams, root.name, signature)
@@ -37,6 +39,7 @@ def read_folder(files: Sequence[Path], root: Path, signature: Signature) -> Iter
 def ready_batch(arrays: Mapping[str, Array], origin: str, signature: Signature) -> Sample:
     """A batch as it is, or one row if the arrays lack the batch axis."""
     feed, extras = _sort_out(arrays, origin, signature)
+    saved = {spec.name: arrays[spec.name] for spec in signature.outputs if spec.name in arrays}
     batchable = [spec for spec in signature.inputs if has_batch_axis(spec)]
     batched = tuple(s.name for s in batchable if feed[s.name].ndim == len(s.dims) - 1)
     feed = {name: array[None] if name in batched else array for name, array in feed.items()}
@@ -52,7 +55,8 @@ def ready_batch(arrays: Mapping[str, Array], origin: str, signature: Signature) 
         )
         for i in range(count)
     )
-    return Sample(feed, rows, batched)
+    expected = {name: array[None] if batched else array for name, array in saved.items()}
+    return Sample(feed, rows, batched, expected)
 
 
 def _is_npy(path: Path) -> bool:
@@ -83,7 +87,8 @@ def _sort_out(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The inputs, and the labels and groups. Other arrays are left alone."""
     names = [spec.name for spec in signature.inputs]
-    others = {name.lower(): name for name in arrays if name not in names}
+    taken = (*names, *(spec.name for spec in signature.outputs))
+    others = {name.lower(): name for name in arrays if name not in taken}
     extras = {k: arrays[others.pop(n)] for k, ns in _EXTRAS.items() for n in ns if n in others}
     inputs = {}
     for name in names:
@@ -103,6 +108,7 @@ def _rows(
     streams: Mapping[str, ArrayStream], origin: str, signature: Signature
 ) -> Iterator[Sample]:
     inputs, extras = _sort_out(streams, origin, signature)
+    saved = {spec.name: streams[spec.name] for spec in signature.outputs if spec.name in streams}
     batched: list[str] = []
     shared: Arrays = {}
     for spec in signature.inputs:
@@ -116,14 +122,16 @@ def _rows(
                 f"{origin}: array {spec.name!r} has shape {format_shape(shape)}, but the model "
                 f"takes {format_shape(spec.dims)}. Put the samples along the first axis."
             )
-    counts = {name: s.shape[0] if s.shape else 0 for name, s in {**inputs, **extras}.items()}
+    counts = {name: s.shape[0] if s.shape else 0 for name, s in (inputs | extras | saved).items()}
     if len(set(counts.values())) > 1:
         raise PlanforgeError(f"{origin}: the arrays hold different numbers of samples: {counts}.")
     for index in range(max(counts.values(), default=0)):
         feed = {name: stream.next_row() for name, stream in inputs.items()}
         feed = {name: array[None] if name in batched else array for name, array in feed.items()}
         row = _row(f"{origin}, sample {index}", {k: s.next_row() for k, s in extras.items()})
-        yield Sample(feed | shared, (row,), tuple(batched))
+        outputs = {name: stream.next_row() for name, stream in saved.items()}
+        expected = {name: array[None] if batched else array for name, array in outputs.items()}
+        yield Sample(feed | shared, (row,), tuple(batched), expected)
 
 
 def _row(origin: str, extras: Mapping[str, Any]) -> Row:

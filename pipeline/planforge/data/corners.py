@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from planforge.data.batching import pad, with_expected
+from planforge.data.batching import pad, stack, stack_key, with_expected
 from planforge.data.layout import Layout
 from planforge.data.sample import Row, Sample
 from planforge.errors import ConfigError
@@ -28,6 +28,10 @@ def corners(
                 continue
             seen.add(point)
             name = f"{profile.name}.{corner}"
+            if not reference.exists:
+                if batch := _stack_saved(samples, profile, corner, layout):
+                    yield f"{name} batch size", batch
+                continue
             batch = _derive(samples, shapes, values, layout, f"profile {name}")
             try:
                 yield name, with_expected(batch, reference)
@@ -37,6 +41,17 @@ def corners(
                 raise ConfigError(
                     f"profile.{profile.name} at {corner}", written, str(error), fix
                 ) from None
+
+
+def _stack_saved(
+    samples: Iterable[Sample], profile: Profile, corner: str, layout: Layout
+) -> Sample | None:
+    """With saved outputs only, the batch size is all that can be varied."""
+    first = next(iter(samples))
+    size = profile.shapes[first.batched[0]].corner(corner)[0] if first.batched else 0
+    alike = (s for s in samples if stack_key(s, layout) == stack_key(first, layout))
+    batch = stack(list(itertools.islice(alike, size)), layout, size) if size else first
+    return batch if size and batch.expected and not profile.misfit(batch.feed) else None
 
 
 def _derive(

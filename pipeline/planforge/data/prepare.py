@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from planforge import digests, records
-from planforge.data import batching, readers, split
-from planforge.data.layout import Layout, find_mask, sequence_outputs
+from planforge.data import batching, probing, split
+from planforge.data.layout import Layout, find_mask
+from planforge.data.readers import Reader
 from planforge.data.sample import Sample
 from planforge.data.sets import SampleSet, SetFacts
 from planforge.data.settings import DataSettings
 from planforge.data.store import SampleFile
 from planforge.errors import ConfigError, PlanforgeError
-from planforge.frames import Array
 from planforge.graph.facts import Export
-from planforge.graph.reference import Reference, ReferenceFailed
+from planforge.graph.reference import Reference
 from planforge.locating import Locate
 from planforge.shapes.profile import Profile, Range
 from planforge.shapes.signature import Signature
@@ -26,37 +26,82 @@ from planforge.shapes.signature import Signature
 def prepare(
     settings: DataSettings, locate: Locate, export: Export, folder: Path
 ) -> dict[str, SetFacts]:
-    signature, reference = export.facts().signature, Reference(export.graph)
+    signature, reference = export.facts().signature, Reference(export.runnable)
     spool = SampleFile(folder / "all.bin")
-    spool.write(readers.read(settings, locate, signature))
-    first = next(iter(spool), None)
-    if first is None:
-        raise ConfigError("data.path", settings.path, "it holds no samples.", "check the path.")
-    layout = find_mask(settings.mask, signature, first)
+    named = _spool(Reader(settings, locate, signature), spool)
+    layout = find_mask(settings.mask, signature, next(iter(spool)))
     keys, rows = zip(*((split.keys(s, layout), len(s.rows)) for s in spool), strict=True)
-    sets = split.assign(keys, rows, settings.seed, settings.calibration_samples)
+    sets = named or split.assign(keys, rows, settings.seed, settings.calibration_samples)
+    if shared := split.overlap(keys, sets):
+        first, second = (sample.origin for sample in spool.pick(shared))
+        raise PlanforgeError(
+            f"{first} and {second} are the same sample or share a group, but are in different sets "
+            "of data.sets. Remove one, or the gates would be judged on data that was tuned on."
+        )
+    if not reference.exists:
+        layout = probing.assume(layout, list(itertools.islice(spool, 16)), signature)
 
     def whole(positions: Iterable[int]) -> Iterator[Sample]:
         for sample in _at_fixed_batch(spool.pick(positions), signature, layout):
-            yield replace(sample, expected=reference.run(sample.feed, sample.origin))
+            yield _with_reference(sample, reference, signature)
 
-    probes = list(itertools.islice(whole(itertools.chain(*sets.values())), 4))
-    layout = _probe(layout, probes, signature, reference)
-    facts = {}
-    for name, positions in sets.items():
-        destination = SampleSet(folder / name)
+    if reference.exists:
+        probes = list(itertools.islice(whole(itertools.chain(*sets.values())), 4))
+        layout = probing.probe(layout, probes, signature, reference)
+    destinations = {name: SampleSet(folder / name) for name in sets}
+    for name, destination in destinations.items():
         destination.folder.mkdir()
-        destination.samples.write(_with_sound_reference(s, layout) for s in whole(positions))
-        facts[name] = SetFacts(
-            layout,
-            samples=sum(rows[position] for position in positions),
-            sha256=digests.of_file(destination.samples.path),
-            random=settings.format == "random",
-            labelled=first.rows[0].label is not None,
-        )
-        records.write(destination.facts_file, facts[name])
+        destination.samples.write(_with_sound_reference(s, layout) for s in whole(sets[name]))
     spool.path.unlink()
+    class_outputs = _class_outputs(destinations["selection"].samples)
+    facts = {}
+    for name, destination in destinations.items():
+        count, sha256 = sum(rows[p] for p in sets[name]), digests.of_file(destination.samples.path)
+        facts[name] = SetFacts(layout, count, sha256, settings.format == "random", class_outputs)
+        records.write(destination.facts_file, facts[name])
     return facts
+
+
+def _spool(reader: Reader, spool: SampleFile) -> dict[str, list[int]] | None:
+    """Reads the user's files once. Returns the positions in each set, if the user named them."""
+    paths: dict[str, str | None] = {**reader.settings.sample_paths()} or {"data.path": None}
+    sets: dict[str, list[int]] = {}
+    positions = itertools.count()
+
+    def samples() -> Iterator[Sample]:
+        for key, path in paths.items():
+            members = sets[key.rpartition(".")[2]] = []
+            for sample in reader.read(path):
+                members.append(next(positions))
+                yield sample
+            if not members:
+                raise ConfigError(
+                    key, path, "it holds no samples.", "check the path and its files."
+                )
+
+    spool.write(samples())
+    return sets if reader.settings.sets else None
+
+
+def _with_reference(sample: Sample, reference: Reference, signature: Signature) -> Sample:
+    if reference.exists or any(spec.name not in sample.expected for spec in signature.outputs):
+        return replace(sample, expected=reference.run(sample.feed, sample.origin))
+    saved = {spec.name: sample.expected[spec.name].astype(spec.dtype) for spec in signature.outputs}
+    return replace(sample, expected=saved)
+
+
+def _class_outputs(samples: Iterable[Sample]) -> tuple[str, ...]:
+    """Labels may describe something else, such as the identities behind an embedding."""
+    edges: dict[str, list[float]] = {}
+    for sample in samples:
+        for name, values in sample.expected.items():
+            if values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind == "f":
+                hits = (
+                    row.label == v.argmax().item()
+                    for row, v in zip(sample.rows, values, strict=False)
+                )
+                edges.setdefault(name, []).extend(hit - 1 / values.shape[1] for hit in hits)
+    return tuple(name for name, over_chance in edges.items() if np.mean(over_chance) > 0.2)
 
 
 def _at_fixed_batch(
@@ -76,48 +121,12 @@ def _at_fixed_batch(
     return batching.batches(samples, [Profile("of the model", shapes)], layout)
 
 
-def _probe(
-    layout: Layout, probes: list[Sample], signature: Signature, reference: Reference
-) -> Layout:
-    """Tries whether stacking and padding leave a sample's outputs unchanged."""
-    key = batching.stack_key(probes[0], layout)
-    alike = [p for p in probes if p.batched and batching.stack_key(p, layout) == key] or probes[:1]
-    dims = {spec.name: spec.dims for spec in signature.inputs}
-    if not any(isinstance(dims[name][0], str) for name in alike[0].batched):
-        alike = alike[:1]
-    length = 0
-    if layout.mask and isinstance(dims[layout.mask][1], str):
-        length = max(probe.feed[layout.mask].shape[1] for probe in alike) + 1
-    try:
-        together = batching.with_expected(batching.stack(alike, layout, length=length), reference)
-    except ReferenceFailed:
-        together = None
-    if layout.mask:
-        runs = [*probes, together] if together else probes
-        layout = replace(layout, sequence_outputs=sequence_outputs(signature, layout.mask, runs))
-    if together is None or (len(alike) == 1 and alike[0].batched):
-        return layout
-    layout = replace(layout, composable=True)
-    composed = batching.stack(alike, layout, length=length).expected
-
-    def same(name: str, actual: Array) -> bool:
-        if name not in composed or composed[name].shape != actual.shape or not actual.ndim:
-            return False
-        ours, theirs = (_real_values(name, a, together, layout) for a in (composed[name], actual))
-        return bool(np.abs(ours - theirs).max(initial=0) <= 1e-4 * np.abs(theirs).max(initial=0))
-
-    return replace(layout, composable=all(same(n, a) for n, a in together.expected.items()))
-
-
-def _real_values(name: str, values: Array, sample: Sample, layout: Layout) -> Array:
-    if layout.mask and name in layout.sequence_outputs:
-        values = values[sample.feed[layout.mask] != 0]
-    return np.nan_to_num(values.astype(np.float64), nan=np.nan, posinf=0, neginf=0)
-
-
 def _with_sound_reference(sample: Sample, layout: Layout) -> Sample:
     for name, values in sample.expected.items():
-        if values.dtype.kind == "f" and np.isnan(_real_values(name, values, sample, layout)).any():
+        if (
+            values.dtype.kind == "f"
+            and np.isnan(probing.real_values(name, values, sample, layout)).any()
+        ):
             raise PlanforgeError(
                 f"bad reference data: the FP32 model itself gives NaN in output {name!r} for "
                 f"{sample.origin}. Check that the sample is preprocessed as the model expects."

@@ -14,7 +14,7 @@ class SetFacts:
     samples: int
     sha256: str
     random: bool
-    labelled: bool
+    class_outputs: tuple[str, ...]  # those whose largest value tends to be at the label
 
 
 @dataclass(frozen=True)

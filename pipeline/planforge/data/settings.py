@@ -1,20 +1,69 @@
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from planforge import user_code
 from planforge.errors import ConfigError
 from planforge.hub import check_revision
+from planforge.records import plain
 
 
 @dataclass(frozen=True)
 class TokenizerSettings:
     path: str | None = None
-    """A `tokenizer.json`: in the project, or in `repo` if that is set."""
+    """A `tokenizer.json` or a BERT `vocab.txt`: in the project, or in `repo` if that is set."""
     repo: str | None = None
     """A repository on the Hugging Face hub."""
     revision: str | None = None
     """The commit of `repo`, in full."""
     max_length: int = 128
     """Longer texts are cut to this many tokens."""
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    size: list[int] | None = None
+    """[height, width] as the model gets it. It defaults to the model's fixed size."""
+    fit: Literal["crop", "stretch", "letterbox"] = "crop"
+    """`crop` resizes the short side and takes the centre. `letterbox` keeps all and pads."""
+    resize: int | None = None
+    """The short side before the crop. It defaults to the least that covers `size`."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    """The resampling filter."""
+    pad_value: int = 114
+    """The grey of a letterbox's bars, from 0 to 255."""
+    channels: Literal["rgb", "bgr"] = "rgb"
+    """The order of colours. A model with one channel gets grey."""
+    divisor: float = 255
+    """A float input is `(pixel / divisor - mean) / std`. A uint8 input gets the pixels."""
+    mean: list[float] = field(default_factory=lambda: [0.0])
+    """One value, or one for each channel in the model's order."""
+    std: list[float] = field(default_factory=lambda: [1.0])
+    """One value, or one for each channel in the model's order."""
+
+
+@dataclass(frozen=True)
+class ColumnSettings:
+    text: str | None = None
+    """Defaults to `text`, `sentence`, `sentence1`, `text_a`, `query`, `question` or `premise`."""
+    pair: str | None = None
+    """Defaults to `text_pair`, `sentence2`, `text_b`, `passage`, `document` or `hypothesis`."""
+    image: str | None = None
+    """Defaults to `image`, `image_path`, `path`, `file`, `filename` or `file_name`."""
+    label: str | None = None
+    """Defaults to `label`, `labels`, `class` or `target`."""
+    group: str | None = None
+    """Defaults to `group`."""
+
+
+@dataclass(frozen=True)
+class SetSettings:
+    calibration: str
+    """The samples that ranges and scales come from."""
+    selection: str
+    """The samples that gate the search."""
+    acceptance: str
+    """The samples that only the validate stage reads."""
 
 
 @dataclass(frozen=True)
@@ -29,34 +78,71 @@ class RandomSettings:
 class DataSettings:
     path: str | None = None
     """The file or folder with the samples."""
-    format: Literal["auto", "arrays", "text", "random"] = "auto"
-    """`auto` goes by the file's ending."""
+    sets: SetSettings | None = None
+    """Instead of `path`: a file or folder for each of the three sets."""
+    format: Literal["auto", "arrays", "text", "images", "polygraphy", "random"] = "auto"
+    """`auto` goes by the files' endings and the table's columns."""
+    loader: str | None = None
+    """`package.module:function` that yields the samples. It is given `path`, if that is set."""
+    loader_args: dict[str, Any] = field(default_factory=dict)
+    """Keyword arguments for `loader`."""
+    outputs: str | None = None
+    """Polygraphy's saved outputs for `path`, as the reference of a model with plugin ops."""
     seed: int = 0
     """Seeds the split into sets, and random data."""
     calibration_samples: int = 128
     """The size of the calibration set, which never takes over a quarter of the samples."""
     mask: str | None = "auto"
-    """The input that marks real tokens with 1 and padding with 0. `auto` goes by name."""
+    """The input that is 1 on tokens and 0 on padding. `auto`: `attention_mask` or `input_mask`."""
+    classes: list[str] = field(default_factory=list)
+    """Class names in the model's order, for labels and folders that are not numbers."""
+    columns: ColumnSettings = field(default_factory=ColumnSettings)
     tokenizer: TokenizerSettings = field(default_factory=TokenizerSettings)
+    image: ImageSettings = field(default_factory=ImageSettings)
     random: RandomSettings = field(default_factory=RandomSettings)
 
     def check(self) -> None:
-        if not self.path and self.format != "random":
+        if not (self.path or self.sets or self.loader or self.format == "random"):
             fix = "name your samples, or set data.format=random for a first try."
             raise ConfigError("data.path", self.path, "no samples are named.", fix)
+        if self.sets and (self.path or self.outputs):
+            problem = "data.path or data.outputs is set too."
+            raise ConfigError("data.sets", plain(self.sets), problem, "set that to null.")
+        if self.loader:
+            user_code.check("data.loader", self.loader)
         check_revision("data.tokenizer", self.tokenizer.repo, self.tokenizer.revision)
-        for key, count in (
-            ("calibration_samples", self.calibration_samples),
-            ("tokenizer.max_length", self.tokenizer.max_length),
-            ("random.samples", self.random.samples),
-        ):
-            if count < 1:
-                raise ConfigError(f"data.{key}", count, "it is not positive.", "use 1 or more.")
+        image = self.image
+        if image.size is not None and len(image.size) != 2:
+            raise ConfigError(
+                "data.image.size", image.size, "it has the wrong length.", "write [H, W]."
+            )
+        positive: dict[str, Sequence[float]] = {
+            "calibration_samples": [self.calibration_samples],
+            "tokenizer.max_length": [self.tokenizer.max_length],
+            "random.samples": [self.random.samples],
+            "image.size": image.size or [1],
+            "image.resize": [1 if image.resize is None else image.resize],
+            "image.divisor": [image.divisor],
+            "image.std": image.std,
+        }
+        for key, numbers in positive.items():
+            if not numbers or min(numbers) <= 0:
+                raise ConfigError(f"data.{key}", numbers, "it is not positive.", "use more than 0.")
+
+    def sample_paths(self) -> dict[str, str]:
+        """Config key -> path."""
+        if self.sets:
+            return {f"data.sets.{name}": path for name, path in plain(self.sets).items()}
+        return {"data.path": self.path} if self.path and self.format != "random" else {}
 
     def local_files(self) -> dict[str, str]:
         """Config key -> path."""
-        paths = {
-            "data.path": None if self.format == "random" else self.path,
+        others = {
+            "data.outputs": self.outputs,
             "data.tokenizer.path": None if self.tokenizer.repo else self.tokenizer.path,
         }
-        return {key: path for key, path in paths.items() if path}
+        return self.sample_paths() | {key: path for key, path in others.items() if path}
+
+    def code(self) -> dict[str, str]:
+        """Config key -> import path."""
+        return {"data.loader": self.loader} if self.loader else {}

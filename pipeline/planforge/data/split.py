@@ -1,7 +1,7 @@
 """Three disjoint sets, by a seeded hash of content, so that adding data moves few samples."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from planforge.data.layout import Layout
 from planforge.data.sample import Sample
@@ -49,6 +49,19 @@ def _clusters(all_keys: Sequence[Sequence[str]]) -> dict[str, list[int]]:
     for position, own in enumerate(all_keys):
         clusters.setdefault(root(own[0]), []).append(position)
     return clusters
+
+
+def overlap(
+    all_keys: Sequence[Sequence[str]], sets: Mapping[str, Sequence[int]]
+) -> tuple[int, int] | None:
+    """Two positions in different sets that share a row or a group, if there are any."""
+    seen: dict[str, tuple[str, int]] = {}
+    for name, positions in sets.items():
+        for position in positions:
+            for key in all_keys[position]:
+                if seen.setdefault(key, (name, position))[0] != name:
+                    return seen[key][1], position
+    return None
 
 
 def assign(

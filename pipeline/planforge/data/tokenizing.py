@@ -1,9 +1,10 @@
 """Texts to a model's inputs."""
 
+import json
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from planforge import hub
 from planforge.data.sample import Row, Sample
@@ -20,6 +21,7 @@ _PARTS = {
     "segment": "type_ids",
     "position": "position",
 }
+_BERT_CONFIG = "tokenizer_config.json"  # says whether a vocab.txt is lower case
 
 
 class TextEncoder:
@@ -47,7 +49,7 @@ class TextEncoder:
             self._tokenizer.enable_truncation(settings.max_length)
 
     def encode(self, row: Row, text: str, pair: str | None = None) -> Sample:
-        encoding = self._tokenizer.encode(text, pair)
+        encoding = self._tokenizer.encode(text, pair and pair.strip())
         feed = {
             name: np.array(
                 [range(len(encoding.ids)) if part == "position" else getattr(encoding, part)]
@@ -59,15 +61,23 @@ class TextEncoder:
 
 def _find(settings: TokenizerSettings, locate: Locate) -> Path:
     if settings.repo:
-        return hub.download(settings.repo, settings.revision, settings.path or "tokenizer.json")
+        path = hub.download(settings.repo, settings.revision, settings.path or "tokenizer.json")
+        if path.suffix == ".txt":
+            hub.download(settings.repo, settings.revision, _BERT_CONFIG)
+        return path
     if not settings.path:
-        fix = "set its `path` to a tokenizer.json, or its `repo` and `revision`."
+        fix = "set data.tokenizer.path to a tokenizer.json, or its `repo` and `revision`."
         raise ConfigError("data.tokenizer", plain(settings), "texts need a tokenizer.", fix)
     return locate(settings.path)
 
 
 def _load(path: Path) -> Tokenizer:
     try:
-        return Tokenizer.from_file(str(path))
+        if path.suffix != ".txt":
+            return Tokenizer.from_file(str(path))
+        lowercase = json.loads(path.with_name(_BERT_CONFIG).read_bytes()).get("do_lower_case", True)
+        return Tokenizer.from_str(BertWordPieceTokenizer(str(path), lowercase=lowercase).to_str())
     except Exception as error:  # the library raises nothing narrower
-        raise PlanforgeError(f"{path} is not a tokenizer.json: {error}") from None
+        raise PlanforgeError(
+            f"{path} is neither a tokenizer.json nor a vocab.txt beside its {_BERT_CONFIG}: {error}"
+        ) from None

@@ -26,6 +26,17 @@ class Export:
         return self.folder / "graph"
 
     @property
+    def twin(self) -> Path:
+        return self.folder / "twin"
+
+    @property
+    def runnable(self) -> Path | None:
+        """The graph that ONNX Runtime runs as the reference. A model with plugins may have none."""
+        if self.twin.exists():
+            return self.twin
+        return None if "plugins" in self.facts().traits else self.graph
+
+    @property
     def facts_file(self) -> Path:
         return self.folder / "model.json"
 

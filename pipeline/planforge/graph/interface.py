@@ -98,6 +98,8 @@ def traits(model: ir.Model) -> tuple[str, ...]:
     for value in _shaping_inputs(model):
         found.add("shape_tensor_inputs" if _can_be_shape_tensor(value) else "data_dependent_shapes")
     for node in nodes:
+        if walk.is_plugin(node):
+            found.add("plugins")
         weight = walk.input_at(node, 1)
         if walk.op(node) == "Conv" and weight and weight.shape and len(weight.shape) == 3:
             found.add("conv1d")

@@ -7,28 +7,40 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from planforge.errors import PlanforgeError
+from planforge.backends.protocol import Refused
 from planforge.graph import cleanup, walk
+from planforge.graph.downgrade import downgrade
 from planforge.graph.edit import Editor
 
+_ASIDE = "planforge.aside"
 _SMALL = 1024  # elements; the converter reads constants such as axes, but never weights
 
 
 def convert(model: ir.Model, lowest: int, highest: int) -> ir.Model:
-    """`model`, or a converted copy if its opset lies outside the range."""
+    """The model with an opset in the range. The one that was passed in must not be used again."""
     current = walk.opset(model)
     target = min(max(current, lowest), highest)
     if target == current:
         return model
+    if target < current:
+        downgrade(model, target)
+        return model
+    plugins = [node for node in model.graph.all_nodes() if not node.domain and not walk.op(node)]
+    for node in plugins:  # the converter would look for their schemas
+        node.domain, model.opset_imports[_ASIDE] = _ASIDE, 1
     with _without_weights(model) as weights:
         proto = ir.to_proto(model)
     try:
         converted = ir.from_proto(onnx.version_converter.convert_version(proto, target))
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
-        raise PlanforgeError(
+        raise Refused(
             f"the model cannot be converted from opset {current} to {target}: {error}\n"
             f"Export it with opset {target}."
         ) from None
+    converted.opset_imports.pop(_ASIDE, None)
+    converted.ir_version = max(converted.ir_version, 8 if target < 19 else 10)
+    for node in converted.graph.all_nodes():
+        node.domain = "" if node.domain == _ASIDE else node.domain
     for value in converted.graph.inputs:
         if value.name in weights:
             value.const_value = weights[value.name]

@@ -14,8 +14,9 @@ from planforge.frames import Arrays
 class Reference:
     """Opens the model on first use: stored outputs often make that unnecessary."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = path / ONNX_FILE if path.is_dir() else path
+    def __init__(self, path: Path | None) -> None:
+        self.exists = path is not None
+        self._file = path / ONNX_FILE if path and path.is_dir() else path
         self._session: ort.InferenceSession | None = None
 
     def open(self) -> ort.InferenceSession:
@@ -38,6 +39,12 @@ class Reference:
 
     def run(self, feed: Arrays, what: str, outputs: Sequence[str] | None = None) -> Arrays:
         """`what` names the input in an error."""
+        if not self.exists:
+            raise ReferenceFailed(
+                f"there is no reference for {what}: the model has ops that ONNX Runtime lacks. "
+                "Name "
+                "a plugin-free model in model.twin, or save each output with the samples."
+            )
         session = self.open()
         names = [output.name for output in session.get_outputs()] if outputs is None else outputs
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import onnx
 import onnx_ir as ir
 
 from planforge.frames import Array
@@ -17,7 +18,13 @@ MOVEMENT = frozenset(
 
 def op(node: ir.Node | None) -> str:
     """The type of a standard node, and an empty string for a plugin or for no node."""
-    return node.op_type if node is not None and node.domain in ("", "ai.onnx") else ""
+    standard = node is not None and node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type)
+    return node.op_type if node is not None and standard else ""
+
+
+def is_plugin(node: ir.Node) -> bool:
+    """TensorRT finds plugins by name alone, so they are often put in the standard domain."""
+    return not op(node) and node.domain not in ("ai.onnx.ml", "com.microsoft")
 
 
 def opset(model: ir.Model) -> int:

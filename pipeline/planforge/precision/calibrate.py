@@ -19,7 +19,9 @@ from planforge.precision.statistics import Statistics
 
 
 def calibrate(export: Export, calibration: SampleSet) -> Statistics:
-    model = files.load(export.graph)
+    if export.runnable is None:
+        return Statistics(samples=0)
+    model = files.load(export.runnable)
     heavy = [node for node in model.graph if walk.op(node) in work.HEAVY]
     peaks: dict[str, float] = {}
     ignored: Counter[str] = Counter()

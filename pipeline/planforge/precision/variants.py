@@ -25,9 +25,10 @@ class VariantWriter:
 
     def __call__(self, knobs: Mapping[str, str], folder: Path) -> Variant:
         precision = knobs.get("precision", "fp32")
-        exported = files.load(self.export.graph)
+        model = files.load(self.export.graph)
+        exported_opset = walk.opset(model)
         lowest = _OLDEST_OPSET if precision == "fp32" else layer_norm.OPSET
-        model = opset.convert(exported, lowest, self.dialect.max_opset)
+        model = opset.convert(model, lowest, self.dialect.max_opset)
         kept: dict[ir.Node, str] = {}
         if precision == "fp16":
             layer_norm.fuse(model)
@@ -38,7 +39,7 @@ class VariantWriter:
         if precision != "fp32" and precision not in share:
             reasons = "".join(f"\n  {node.name}: {why}" for node, why in list(kept.items())[:8])
             raise Refused(f"none of the model's compute can run in {precision}.{reasons}")
-        if model is exported and precision == "fp32":
+        if walk.opset(model) == exported_opset and precision == "fp32":
             folders.link_files(self.export.graph, folder)
         else:
             files.save(model, folder)

@@ -86,13 +86,13 @@ class Project:
         return {
             "export": slices.ExportSlice(
                 model,
-                self._files.ids(model.local_files()),
-                self._software(*_GRAPH_LIBRARIES, "onnxscript"),
+                self._files.ids(model.local_files()) | self._files.code_ids(model.code()),
+                self._software(*_GRAPH_LIBRARIES, "onnxscript", *model.libraries),
             ),
             "prepare": slices.PrepareSlice(
                 data,
-                self._files.ids(data.local_files()),
-                self._software("onnxruntime", "tokenizers"),
+                self._files.data_ids(data),
+                self._software("onnxruntime", "tokenizers", "pillow"),
             ),
         }
 
@@ -104,14 +104,15 @@ class Project:
         chosen = " (chosen by backend=auto)" if settings.backend.name == "auto" else ""
         note(f"{name}: {platform.name} {platform.versions['runtime']} on {platform.device}{chosen}")
         plugins = {f"backend.plugins.{index}": path for index, path in enumerate(target.plugins)}
+        metrics = self._files.code_ids(settings.gate.code())
         software = self._software(*_GRAPH_LIBRARIES, "onnxruntime")
         return {
             "calibrate": slices.CalibrateSlice(export, software),
             "tune": slices.TuneSlice(
-                export, target, tune, settings.gate, self._files.ids(plugins), software
+                export, target, tune, settings.gate, self._files.ids(plugins) | metrics, software
             ),
             "validate": slices.ValidateSlice(
-                export, target.host, settings.gate, tune.deadline_seconds, software
+                export, target.host, settings.gate, tune.deadline_seconds, metrics, software
             ),
             "serialize": slices.SerializeSlice(settings.release, self._software()),
         }

@@ -1,8 +1,11 @@
 """The software that a stage's result depends on."""
 
 import hashlib
+import importlib.util
 from importlib import metadata
 from pathlib import Path
+
+from planforge import digests, user_code
 
 
 def code() -> str:
@@ -25,3 +28,17 @@ def _version(name: str) -> str | None:
         except metadata.PackageNotFoundError:
             continue
     return None
+
+
+def installed_module(module: str) -> str:
+    """The version of an installed module's package, or a hash of its source if it is editable."""
+    package = module.partition(".")[0]
+    spec = importlib.util.find_spec(package)
+    if spec is None or not spec.origin:
+        return "not installed"
+    root = Path(spec.origin).parents[bool(spec.submodule_search_locations)]
+    if root.name.endswith("-packages") and (version := _version(package)):
+        return version
+    return digests.of_value(
+        [digests.of_file(file) for file in user_code.source_files(module, root)]
+    )

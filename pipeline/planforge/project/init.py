@@ -13,7 +13,9 @@ from ruamel.yaml import YAML
 
 from planforge.config.compose import Composer, assign, template_folder
 from planforge.config.params import TAKE_MAPPINGS, Overrides
-from planforge.data import readers
+from planforge.data import listing
+from planforge.data.readers import Reader
+from planforge.data.settings import DataSettings
 from planforge.errors import PlanforgeError
 from planforge.graph import cleanup, files, interface
 from planforge.project import commands, proposal
@@ -98,11 +100,15 @@ class Init:
             groups[group] = _OWN
 
         groups: dict[str, str] = {}
+        signature = _signature(self.model) if self.model else None
         if self.data:
-            write("data", proposal.data_config(proposal.project_path(self.data, self.folder)))
-        if not self.model:
+            kind = self._survey(self.data)
+            path = proposal.project_path(self.data, self.folder)
+            write("data", proposal.data_config(path, kind, signature, self._tokenizer()))
+            if kind == "images":
+                self.note("check the resizing and normalization in conf/data/own.yaml")
+        if not (self.model and signature):
             return groups
-        signature = _signature(self.model)
         write(
             "model",
             proposal.model_config(proposal.project_path(self.model, self.folder), signature),
@@ -117,9 +123,33 @@ class Init:
             .settings(Overrides(groups | self.overrides.groups, values))
             .data
         )
-        samples = readers.read(data, lambda path: self.folder / Path(path).expanduser(), signature)
-        write("profile", proposal.profile_config(signature, samples))
+        reader = Reader(data, self._locate, signature)
+        paths = data.sample_paths().values() or [None]
+        write(
+            "profile",
+            proposal.profile_config(signature, (s for p in paths for s in reader.read(p))),
+        )
         return groups
+
+    def _survey(self, data: Path) -> str:
+        given = {keys[1]: v for keys, v in self.overrides.values if keys[0] == "data" and keys[1:]}
+        if given.get("loader") or given.get("format") in ("arrays", "text", "images"):
+            return str(given.get("format"))
+        return listing.survey(data, DataSettings())[0]
+
+    def _tokenizer(self) -> str | None:
+        """Hugging Face's exporters save it beside the model, or one folder up."""
+        folders = self.model.absolute().parents[:2] if self.model else ()
+        found = (f / "tokenizer.json" for f in folders if (f / "tokenizer.json").is_file())
+        return next((proposal.project_path(path, self.folder) for path in found), None)
+
+    def _locate(self, path: str) -> Path:
+        found = self.folder / Path(path).expanduser()
+        if not found.exists():
+            raise PlanforgeError(
+                f"{found} does not exist. Paths in overrides start at the project."
+            )
+        return found
 
     def _save_values(self, path: Path) -> None:
         yaml, text = YAML(), io.StringIO()

@@ -32,11 +32,34 @@ def model_config(path: str, signature: Signature) -> str:
     return "\n".join((*(" ".join(line.splitlines()) for line in lines), f"path: {quoted(path)}\n"))
 
 
-def data_config(path: str) -> str:
-    return (
-        "# Split by content into calibration, selection and acceptance sets.\n"
-        f"path: {quoted(path)}\n"
+def data_config(path: str, kind: str, signature: Signature | None, tokenizer: str | None) -> str:
+    """`kind` is what `listing.survey` found, and `tokenizer` a file that lies beside the model."""
+    text = (
+        "# Split by content into calibration, selection and acceptance sets.\npath: "
+        f"{quoted(path)}\n"
     )
+    images = [spec for spec in signature.inputs if len(spec.dims) == 4] if signature else []
+    if images and kind in ("images", "table"):
+        fixed = all(isinstance(dim, int) for dim in images[0].dims[1:])
+        grey = 1 in (images[0].dims[1], images[0].dims[3])
+        return text + (
+            "# A guess, after ImageNet. Make it match how the model was trained.\n"
+            "image:\n"
+            f"  size: {'null' if fixed else '[224, 224]'}  # [height, width]; null takes the "
+            "model's\n"
+            "  fit: crop  # or stretch, or letterbox\n"
+            f"  mean: {[0.0] if grey else [0.485, 0.456, 0.406]}\n"
+            f"  std: {[1.0] if grey else [0.229, 0.224, 0.225]}\n"
+        )
+    if kind in ("text", "table") and signature is None:
+        return text + "tokenizer:\n  repo: ${model.repo}\n  revision: ${model.revision}\n"
+    if kind in ("text", "table"):
+        named = quoted(tokenizer) if tokenizer else "null"
+        return (
+            text
+            + f"tokenizer:\n  path: {named}  # or a hub `repo` and `revision`\n  max_length: 128\n"
+        )
+    return text
 
 
 def random_sizes(signature: Signature) -> dict[str, int]:

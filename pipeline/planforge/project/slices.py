@@ -54,6 +54,7 @@ class ValidateSlice:
     host: Host
     gate: GateSettings
     deadline_seconds: float
+    files: dict[str, str]
     software: Software
 
 

@@ -7,15 +7,19 @@ are DVC's own MD5s, so a file that is present and one that is only a `.dvc` poin
 import hashlib
 import json
 import posixpath
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import yaml
 
-from planforge import digests
+from planforge import digests, user_code
+from planforge.data import listing
+from planforge.data.settings import DataSettings
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.locating import Locate
+from planforge.project import fingerprints
 from planforge.project.memory import Memory, stamp
 from planforge.project.workspace import Workspace
 
@@ -38,6 +42,39 @@ class UserFiles:
         self._memory.save()
         return dict(sorted(ids.items()))
 
+    def data_ids(self, settings: DataSettings) -> dict[str, str]:
+        """A table of image paths brings its images, and a script the modules that it imports."""
+        ids = self.ids(settings.local_files()) | self.code_ids(settings.code())
+        for key, path in () if settings.loader else settings.sample_paths().items():
+            found, folder = self._find(path), posixpath.dirname(posixpath.normpath(path))
+            memo = digests.of_value([path, ids[path], settings.columns, settings.format])
+            if found and found.suffix == ".py":
+                names = [
+                    f.relative_to(found.parent).as_posix()
+                    for f in user_code.source_files(found.stem, found.parent)
+                ]
+            elif (names := self._memory.get(memo)) is None and found:
+                names = listing.referenced(found.absolute(), settings)
+                self._memory.put(memo, names)
+            for name in names or ():
+                ids |= self.ids({f"a file that {key} names": posixpath.join(folder, name)})
+        self._memory.save()
+        return ids
+
+    def code_ids(self, named: Mapping[str, str]) -> dict[str, str]:
+        """For config key -> import path: the project's files behind it, or a version."""
+        ids: dict[str, str] = {}
+        for key, import_path in named.items():
+            module = import_path.partition(":")[0]
+            found = [
+                f.relative_to(r) for r in self._roots for f in user_code.source_files(module, r)
+            ]
+            for file in found:
+                ids |= self.ids({key: file.as_posix()})
+            if not found:
+                ids[f"package {module}"] = fingerprints.installed_module(module)
+        return ids
+
     def locator(self, ids: Mapping[str, str]) -> Locate:
         def locate(path: str) -> Path:
             found = self._find(path)
@@ -49,14 +86,16 @@ class UserFiles:
                 )
             return found
 
+        for path in ids:
+            if path.endswith(".py"):  # Python finds these itself
+                locate(path)
+        if str(self._roots[1]) not in sys.path:
+            sys.path.append(str(self._roots[1]))
         return locate
 
     def _find(self, path: str) -> Path | None:
         own, home = (root / Path(path).expanduser() for root in self._roots)
-        if own.exists():
-            return own
-        # A pointer in this workspace says which version is meant; the home copy may be another.
-        return home if home.exists() else None
+        return next((found for found in (own, home) if found.exists()), None)
 
     def _id(self, key: str, path: str) -> str:
         own = self._roots[0] / Path(path).expanduser()
@@ -74,9 +113,11 @@ class UserFiles:
     def _content_id(self, path: Path) -> str:
         if not path.is_dir():
             return self._md5(path)
-        files = sorted((f.relative_to(path).as_posix(), f) for f in path.rglob("*") if f.is_file())
-        listing = [{"md5": self._md5(file), "relpath": name} for name, file in files]
-        return hashlib.md5(json.dumps(listing).encode(), usedforsecurity=False).hexdigest() + ".dir"
+        files = sorted(
+            (f.relative_to(path).as_posix(), f) for f in listing.walk(path) if f.is_file()
+        )
+        entries = [{"md5": self._md5(file), "relpath": name} for name, file in files]
+        return hashlib.md5(json.dumps(entries).encode(), usedforsecurity=False).hexdigest() + ".dir"
 
     def _md5(self, file: Path) -> str:
         key, now = str(file.absolute()), stamp(file)

@@ -50,19 +50,26 @@ class GateResult:
     limit: float | None
     passed: bool
     samples: int
-    note: str = ""
+    note: str
+    verdict: str  # failed; else passed for a loss, and proven or not refuted for a task
+    interval: tuple[float, ...] | None  # one-sided 95% bounds on `value`
+    reference: float | None  # FP32's score against the labels
+
+    @property
+    def title(self) -> str:
+        return self.check if self.check == self.metric else f"{self.check} ({self.metric})"
 
     @property
     def miss(self) -> float:
         """How far past the limit, relative to it."""
         if self.value is None or self.limit is None:
             return math.inf
-        return 0.0 if self.passed else abs(self.value - self.limit) / max(self.limit, 1e-12)
+        return 0.0 if self.passed else abs(self.value - self.limit) / max(abs(self.limit), 1e-12)
 
     def __str__(self) -> str:
         if self.value is None:
             return f"output {self.output!r} on {self.on}: {self.note}"
-        text = f"{self.check} of {self.output!r} on {self.on} is {self.value:.4g}"
+        text = f"{self.title} of {self.output!r} on {self.on} is {self.value:.4g}"
         return f"{text}, the limit is {self.limit:.4g}" + (f" ({self.note})" if self.note else "")
 
 

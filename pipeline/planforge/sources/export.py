@@ -1,5 +1,6 @@
 """The export stage: a clean FP32 graph, checked against its source."""
 
+import importlib.util
 import tempfile
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from planforge import digests, records
 from planforge.accuracy.losses import relative_error
 from planforge.data.synthetic import random_feed
-from planforge.errors import PlanforgeError
+from planforge.errors import ConfigError, PlanforgeError
 from planforge.frames import Arrays
 from planforge.graph import cleanup, files, interface
 from planforge.graph.facts import Export, ModelFacts
@@ -22,32 +23,70 @@ from planforge.sources.source import Source
 _TOLERANCE = 1e-3
 # Sizes for the first axis, and for the other dynamic axes. Models that downsample need large ones.
 _SIZES = (((1, 16), (3, 32)), ((1, 224), (3, 256)), ((2, 4), (3, 4)))
+_ADVICE = "A size was probably traced as a constant: export again with that dimension dynamic."
 
 Check = tuple[Arrays, Arrays]
 
 
 def export(settings: ModelSettings, locate: Locate, destination: Export) -> ModelFacts:
     with tempfile.TemporaryDirectory() as scratch:
-        source = onnx_file.fetch(settings, locate, Path(scratch))
-        model = source.model
-        cleanup.normalize(model)
-        checks = _run_source(source, interface.signature(model))
-        if checks:  # a model that no generated input suits is not rewritten, as nothing could tell
-            cleanup.fold_constants(model)
-        signature, traits = interface.signature(model), interface.traits(model)
-        files.save(model, destination.graph)
-    exported = Reference(destination.graph)
-    for feed, expected in checks:
-        shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in feed.items())
-        actual = exported.run(feed, f"inputs of shape {shapes}, though its source runs")
-        _compare(signature, feed, expected, actual, shapes)
+        source = _fetch(settings, locate, Path(scratch))
+        signature, traits = _write(source, destination.graph)
+        if settings.twin:
+            twin = onnx_file.fetch(ModelSettings(path=settings.twin), locate, Path(scratch))
+            _check_twin(settings.twin, signature, *_write(twin, destination.twin))
     facts = ModelFacts(signature, traits, digests.of_folder(destination.graph), source.origin)
     records.write(destination.facts_file, facts)
     return facts
 
 
+def _fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
+    if settings.source == "onnx":
+        return onnx_file.fetch(settings, locate, scratch)
+    for library in settings.libraries:
+        if importlib.util.find_spec(library) is None:
+            problem = f"{library} is not installed."
+            raise ConfigError(
+                "model.source", settings.source, problem, "install the `torch` extra."
+            )
+    from planforge.sources import torch_export
+
+    return torch_export.fetch(settings, locate)
+
+
+def _write(source: Source, folder: Path) -> tuple[Signature, tuple[str, ...]]:
+    model = source.model
+    cleanup.normalize(model)
+    has_plugins = "plugins" in interface.traits(model)
+    checks = [] if has_plugins else _run_source(source, interface.signature(model))
+    if checks:  # what cannot be checked is not rewritten
+        cleanup.fold_constants(model)
+    signature = interface.signature(model)
+    files.save(model, folder)
+    exported = Reference(folder)
+    for feed, expected in checks:
+        shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in feed.items())
+        actual = exported.run(feed, f"{shapes} after export, though its source runs. {_ADVICE}")
+        _compare(signature, feed, expected, actual, shapes)
+    return signature, interface.traits(model)
+
+
+def _check_twin(path: str, model: Signature, twin: Signature, traits: tuple[str, ...]) -> None:
+    def described(signature: Signature) -> list[str]:
+        return [f"{spec.name} {spec.dtype}" for spec in (*signature.inputs, *signature.outputs)]
+
+    if "plugins" in traits:
+        raise ConfigError("model.twin", path, "it has plugin ops too.", "export it without them.")
+    if sorted(described(model)) != sorted(described(twin)):
+        problem = f"its inputs and outputs are {described(twin)}, not {described(model)}."
+        raise ConfigError("model.twin", path, problem, "export it with the same names and types.")
+
+
 def _run_source(source: Source, signature: Signature) -> list[Check]:
     rng = np.random.default_rng(0)
+    if source.sizes:
+        feeds = [random_feed(signature, sizes, rng) for sizes in source.sizes]
+        return [(feed, source.run(feed)) for feed in feeds]
     best: list[Check] = []
     for attempt in _SIZES:
         checks = []
@@ -67,10 +106,6 @@ def _run_source(source: Source, signature: Signature) -> list[Check]:
 
 def _compare(signature: Signature, feed: Arrays, expected: Arrays, actual: Arrays, at: str) -> None:
     sizes = signature.sizes(feed)
-    advice = (
-        "A size was probably traced as a constant. Export again with that dimension dynamic and "
-        "an example larger than 1."
-    )
     for spec in signature.outputs:
         ours, theirs = actual[spec.name], expected[spec.name]
         declared = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in spec.dims]
@@ -82,7 +117,7 @@ def _compare(signature: Signature, feed: Arrays, expected: Arrays, actual: Array
             wanted = format_shape(declared if contradicts else theirs.shape)
             raise PlanforgeError(
                 f"with {at}, output {spec.name!r} has shape {format_shape(ours.shape)} instead of "
-                f"{wanted}. {advice}"
+                f"{wanted}. {_ADVICE}"
             )
         # Generated inputs may be outside the model's domain. Real ones are checked later.
         finite = np.isfinite(theirs)
@@ -90,5 +125,5 @@ def _compare(signature: Signature, feed: Arrays, expected: Arrays, actual: Array
         if not error <= _TOLERANCE:
             raise PlanforgeError(
                 f"with {at}, the exported output {spec.name!r} differs from its source's by "
-                f"{error:.3g} (the limit is {_TOLERANCE}). {advice}"
+                f"{error:.3g} (the limit is {_TOLERANCE}). {_ADVICE}"
             )

@@ -13,3 +13,4 @@ class Source:
     model: ir.Model
     run: Callable[[Arrays], Arrays]  # the original, to check the export against
     origin: dict[str, str]
+    sizes: tuple[dict[str, int], ...] = ()  # of the dynamic dimensions; the source must run at each

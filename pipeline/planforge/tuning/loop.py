@@ -64,7 +64,9 @@ class Loop:
             self.progress.started(index, route)
             measured = self.runner.measure(route)
             self.journal.add(measured)
-        gates = tuple(self.runner.gate.judge(measured.scores, "selection"))
+        gates = tuple(
+            self.runner.gate.judge(measured.scores, "selection", route.get("precision", "fp32"))
+        )
         misses = [str(result) for result in gates if not result.passed]
         status: Status = measured.failure or ("inaccurate" if misses else "passed")
         self.trials[route] = Trial(

@@ -9,8 +9,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from planforge import digests, folders, records
-from planforge.accuracy.gate import Gate, closest_miss
+from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
+from planforge.accuracy.verdicts import closest_miss
 from planforge.backends.protocol import EngineSpec
 from planforge.backends.worker import Worker
 from planforge.data import batching
@@ -43,7 +44,7 @@ class Tuning:
     target: Target
     settings: TuneSettings
     gate: GateSettings
-    code: str  # a fingerprint of planforge itself
+    code: str  # a fingerprint of planforge, and of the user's plugins and metrics
     export: Export
     selection: SampleSet
     folder: TargetFolder
@@ -62,7 +63,7 @@ class Tuning:
             host.device,
             tuple(str(self.locate(path).resolve()) for path in self.target.plugins),
         )
-        gate = Gate(self.gate, model.signature, data.layout)
+        gate = Gate.of(self.gate, model.signature, data.layout, data.class_outputs)
         for note in space.notes:
             self.progress.note(note)
         provenance = {
@@ -71,8 +72,7 @@ class Tuning:
             "calibration": {"sha256": digests.of_folder(self.folder.calibration)},
         }
         # Everything that a measurement depends on, other than its route.
-        plugins = [digests.of_file(Path(path)) for path in template.plugins]
-        context = [provenance, template.profiles, template.knobs, plugins, host.info, self.code]
+        context = [provenance, template.profiles, template.knobs, host.info, self.code]
         work = (
             self.cache
             / "searches"
@@ -106,7 +106,7 @@ class Tuning:
     def _write_batches(self, template: EngineSpec, file: SampleFile) -> SampleFile:
         """Also finds out, before any build, whether the profiles fit the model and the samples."""
         samples, layout = self.selection.samples, self.selection.facts().layout
-        reference = Reference(self.export.graph)
+        reference = Reference(self.export.runnable)
         fitted = batching.batches(samples, template.profiles, layout)
         file.write(batching.with_expected(batch, reference) for batch in fitted)
         for _ in corners(samples, template.profiles, layout, reference):

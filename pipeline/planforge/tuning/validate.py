@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planforge import digests, records
-from planforge.accuracy.gate import Gate, closest_miss
+from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
+from planforge.accuracy.verdicts import closest_miss
 from planforge.backends.protocol import EngineSpec, Unavailable
 from planforge.backends.worker import Worker
 from planforge.data import batching
@@ -40,7 +41,7 @@ class Validation:
 
     def run(self) -> Verdict:
         shortlist, data = records.read(Shortlist, self.folder.shortlist), self.acceptance.facts()
-        reference, samples = Reference(self.export.graph), self.acceptance.samples
+        reference, samples = Reference(self.export.runnable), self.acceptance.samples
         derived = dict(corners(samples, shortlist.profiles, data.layout, reference))
         rejected: list[Rejection] = []
         attempts: list[list[GateResult]] = []
@@ -89,14 +90,19 @@ class Validation:
             self.host.device,
             tuple(str(self.folder.finalists / name) for name in shortlist.plugins),
         )
-        gate = Gate(self.gate, shortlist.signature, self.acceptance.facts().layout)
+        data, precision = self.acceptance.facts(), finalist.route["precision"]
+        gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
         worker = Worker(shortlist.platform.name, self.host.python, self.deadline_seconds)
         with worker, worker.load(spec) as engine:
             # The corners run first, to claim CUDA graphs, and are judged last, like the repeated
             # batches: state that one shape leaves behind for another shows only on the way back.
             for batch in derived.values():
                 engine.run(batch.feed)
-            results = gate.judge(gate.measure(batches, engine.run), "acceptance")
+            scores = gate.measure(batches, engine.run)
+            results = gate.judge(scores, "acceptance", precision)
+            if any(score.value is None for score in scores):
+                return results
+            gate = gate.for_corners(scores)
             later = {name: [batch] for name, batch in derived.items()}
             later["repeat"] = list(itertools.islice(batches, _REPEATED_BATCHES))
             for name, chosen in later.items():
@@ -109,7 +115,7 @@ def metrics(shortlist: Shortlist, verdict: Verdict) -> dict[str, object]:
     winner, gates = verdict.winner, {}
     for result in verdict.gates:
         if result.on == "acceptance":
-            gates[f"{result.output}.{result.check}"] = result.value
+            gates[f"{result.output}.{result.title}"] = result.value
     return {
         "latency_ms": {"default": shortlist.default_latency_ms, "tuned": winner.latency_ms},
         "speedup": winner.speedup.value if winner.speedup else None,

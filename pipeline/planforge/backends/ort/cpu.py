@@ -1,5 +1,7 @@
 """ONNX Runtime on the CPU."""
 
+from dataclasses import replace
+
 import onnxruntime as ort
 
 from planforge.backends.hardware import cpu_name
@@ -62,6 +64,9 @@ class OrtCpu:
     def describe(self, device: int) -> BackendInfo:
         dialect = Dialect(session.MAX_OPSET, precisions=("fp32",), emulated=("fp16",))
         return BackendInfo(self.platform(device), dialect, KNOBS)
+
+    def parse(self, request: BuildRequest) -> None:
+        self.load(replace(request.engine, folder=request.graph)).close()
 
     def build(self, request: BuildRequest) -> None:
         session.build(request)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -146,6 +147,9 @@ class OrtCuda:
         ampere = cuda.Device(device).compute_capability >= (8, 0)
         precisions = ("fp32", "tf32", "fp16") if ampere else ("fp32", "fp16")
         return BackendInfo(self.platform(device), Dialect(session.MAX_OPSET, precisions), KNOBS)
+
+    def parse(self, request: BuildRequest) -> None:
+        self.load(replace(request.engine, folder=request.graph)).close()
 
     def build(self, request: BuildRequest) -> None:
         session.build(request)

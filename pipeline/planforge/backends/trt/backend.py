@@ -59,6 +59,9 @@ class TensorRt:
                 raise self._library.refusal("could not start its builder") from None
         return self._builder
 
+    def parse(self, request: BuildRequest) -> None:
+        builder.parse(self._library, self._open_builder(request.engine.device), request)
+
     def build(self, request: BuildRequest) -> None:
         builder.build(self._library, self._open_builder(request.engine.device), request)
 

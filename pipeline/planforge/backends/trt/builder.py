@@ -16,8 +16,6 @@ from planforge.shapes.profile import Profile
 
 
 def build(library: Library, builder: Any, request: BuildRequest) -> None:
-    library.errors.clear()
-    library.load_plugins(request.engine.plugins)
     network, _parser = parse(library, builder, request)  # the parser owns the weights
     config = _configure(library, builder, network, request)
     compat.configure(library.trt, config, network, request)
@@ -32,6 +30,8 @@ def build(library: Library, builder: Any, request: BuildRequest) -> None:
 
 def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, Any]:
     """Not Polygraphy's loader, which reduces every parser error to one fixed sentence."""
+    library.errors.clear()
+    library.load_plugins(request.engine.plugins)
     network = compat.create_network(library.trt, builder)
     parser = library.trt.OnnxParser(network, library.logger)
     if parser.parse_from_file(str(Path(request.graph) / ONNX_FILE)):
@@ -42,7 +42,7 @@ def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, A
         lines.append(f"node {node!r}: {error.desc()}" if node else error.desc())
     if not lines:
         raise library.refusal("could not read the graph")
-    raise Refused("\n".join(["TensorRT's parser refused the graph.", *lines]))
+    raise Refused("\n".join(["TensorRT's parser refused the graph.", *dict.fromkeys(lines)]))
 
 
 def _configure(library: Library, builder: Any, network: Any, request: BuildRequest) -> Any:

@@ -1,0 +1,70 @@
+"""Lines and JSON values from text files as people save them."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from planforge.errors import PlanforgeError
+
+MAX_LINE = 1 << 20  # characters
+MAX_NESTING = 32
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def open_text(path: Path) -> IO[str]:
+    with path.open("rb") as stream:
+        start = stream.read(4)
+    encoding = next((name for bom, name in _BOMS if start.startswith(bom)), "utf-8-sig")
+    errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
+    return path.open(encoding=encoding, errors=errors)
+
+
+def lines(path: Path) -> Iterator[str]:
+    """Each line with a plain newline, whatever the file has."""
+    with open_text(path) as stream:
+        number = 0
+        while line := stream.readline(MAX_LINE + 1):
+            number += 1
+            if len(line) > MAX_LINE:
+                raise PlanforgeError(
+                    f"{path.name}, line {number} is over the limit of {MAX_LINE} characters. "
+                    "Put one sample on each line."
+                )
+            # Guessing another encoding would turn letters into different ones without a word.
+            if re.search("[\0\udc80-\udcff]", line):
+                raise PlanforgeError(f"{path.name}, line {number} is not UTF-8. Save it as UTF-8.")
+            yield line.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def check_nesting(value: Any, origin: str) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = (item for item in level if isinstance(item, (dict, list)))
+        level = [
+            v for item in containers for v in (item.values() if isinstance(item, dict) else item)
+        ]
+    if level:
+        raise too_deep(origin)
+
+
+def too_deep(origin: str) -> PlanforgeError:
+    return PlanforgeError(f"{origin} is nested more than {MAX_NESTING} levels deep. Flatten it.")
+
+
+def parse_json(text: str, origin: str) -> Any:
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise too_deep(origin) from None
+    except ValueError as error:
+        raise PlanforgeError(f"{origin} is not valid JSON: {error}.") from None
+    check_nesting(value, origin)
+    return value

@@ -1,0 +1,136 @@
+"""A PyTorch module as ONNX."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+from planforge import user_code
+from planforge.data.synthetic import random_feed
+from planforge.errors import ConfigError, PlanforgeError, choices
+from planforge.frames import Arrays
+from planforge.graph.reference import ReferenceFailed
+from planforge.locating import Locate
+from planforge.shapes.signature import Signature, TensorSpec
+from planforge.sources import torch_models
+from planforge.sources.settings import ModelSettings
+from planforge.sources.source import Source
+
+_OPSET = 18  # the exporter's own; each target converts from it
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """Takes and returns plain tuples of tensors."""
+
+    def __init__(self, model: Any, inputs: list[str], outputs: list[str]) -> None:
+        super().__init__()
+        self.model, self.inputs, self.outputs = model, inputs, outputs
+        self.by_name = set(inputs) <= set(inspect.signature(model.forward).parameters)
+
+    def named(self, *tensors: Any) -> dict[str, Any]:
+        named = dict(zip(self.inputs, tensors, strict=True))
+        result = self.model(**named) if self.by_name else self.model(*tensors)
+        if isinstance(result, Mapping):
+            found = {k: v for k, v in result.items() if isinstance(v, torch.Tensor)}
+            for name in set(self.outputs) - set(found):
+                problem = f"the model returns no tensor {name!r}."
+                raise ConfigError("model.outputs", self.outputs, problem, choices(name, found))
+            return {name: found[name] for name in self.outputs or found}
+        results = list(result) if isinstance(result, (tuple, list)) else [result]
+        numbered = [f"output_{index}" for index in range(len(results))]
+        names = self.outputs or (["output"] if len(results) == 1 else numbered)
+        if len(names) != len(results) or not all(isinstance(r, torch.Tensor) for r in results):
+            problem = f"the model returns {', '.join(type(r).__name__ for r in results)}."
+            raise ConfigError("model.outputs", names, problem, "return tensors, and name each one.")
+        return dict(zip(names, results, strict=True))
+
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        return tuple(self.named(*tensors).values())
+
+
+def fetch(settings: ModelSettings, locate: Locate) -> Source:
+    loaded = torch_models.load(settings, locate)
+    specs = tuple(TensorSpec(name, i.dtype, tuple(i.shape)) for name, i in loaded.inputs.items())
+    flat = _Flat(
+        loaded.module, list(loaded.inputs), settings.outputs or list(loaded.outputs)
+    ).eval()
+    batch = {spec.dims[0] for spec in specs if spec.dims}
+    dims = {dim for spec in specs for dim in spec.dims if isinstance(dim, str)}
+    for dim in settings.example.keys() - dims:
+        problem = "model.inputs has no such dimension."
+        raise ConfigError(
+            f"model.example.{dim}", settings.example[dim], problem, choices(dim, dims)
+        )
+    # A size of 1 would be traced as a constant.
+    example = {dim: max(settings.example.get(dim, 2 if dim in batch else 32), 2) for dim in dims}
+
+    def run(feed: Arrays) -> Arrays:
+        try:
+            with torch.no_grad():
+                results = flat.named(*(torch.from_numpy(feed[spec.name]) for spec in specs))
+        except PlanforgeError:
+            raise
+        except Exception as error:
+            shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feed.items())
+            raise ReferenceFailed(
+                f"the model fails on {shapes}: {user_code.describe(error)}\n"
+                "Fix: check model.inputs and model.example."
+            ) from None
+        return {name: tensor.numpy() for name, tensor in results.items()}
+
+    feed = random_feed(Signature(specs, ()), example, np.random.default_rng(0))
+    model = _trace(flat, specs, feed, list(run(feed)))
+    # Tracing bakes in whatever Python computed from a size, so other sizes must be checked.
+    others = (
+        {d: 1 if d in batch else n * 2 for d, n in example.items()},
+        {d: n + 1 if d in batch else n for d, n in example.items()},
+    )
+    return Source(model, run, loaded.origin, (example, *others) if example else (example,))
+
+
+def _trace(
+    flat: _Flat, specs: tuple[TensorSpec, ...], feed: Arrays, outputs: list[str]
+) -> ir.Model:
+    dynamic = tuple(
+        {a: d for a, d in enumerate(s.dims) if isinstance(d, str)} or None for s in specs
+    )
+    for name in ("torch.onnx", "torch._export", "torch.export", "torch.fx"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                flat,
+                tuple(torch.from_numpy(array) for array in feed.values()),
+                input_names=list(feed),
+                output_names=outputs,
+                dynamic_shapes=(dynamic,) if any(dynamic) else None,
+                opset_version=_OPSET,
+                dynamo=True,
+                optimize=False,  # its optimizer deletes small epsilons
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip()[:1200]
+        raise PlanforgeError(
+            f"PyTorch cannot export the model: {cause}\nFix: change that code so that torch.export "
+            "can trace it, or give a dimension that it fixes a number in model.inputs."
+        ) from None
+    assert program is not None
+    model: ir.Model = program.model
+    for spec, value in zip(specs, model.graph.inputs, strict=True):
+        for wanted, found in zip(spec.dims, value.shape or (), strict=True):
+            if isinstance(wanted, str) and isinstance(found, int):
+                raise PlanforgeError(
+                    f"dimension {wanted!r} of input {spec.name!r} was baked in as {found}: the "
+                    "model's "
+                    "code works at that size only. Use tensor.shape instead of a fixed number "
+                    "there."
+                )
+        value.shape = ir.Shape(spec.dims)
+    return model
