@@ -28,7 +28,11 @@ def link_files(source: Path, destination: Path) -> None:
     """Shares the files of `source` without copying where the file system allows it."""
     destination.mkdir(parents=True, exist_ok=True)
     for file in source.iterdir():
-        try:
-            os.link(file, destination / file.name)
-        except OSError:
-            shutil.copyfile(file, destination / file.name)
+        link_file(file, destination / file.name)
+
+
+def link_file(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copyfile(source, destination)

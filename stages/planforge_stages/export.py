@@ -8,6 +8,7 @@ from planforge.sources.export import export
 
 def run(workspace: Workspace, name: str) -> None:
     config = read_slice(ExportSlice, workspace.slice("export", name))
+    locate = UserFiles(workspace).locator(config.files)
     with folders.atomic(workspace.export(name).folder) as folder:
-        facts = export(config.model, UserFiles(workspace).locator(config.files), Export(folder))
+        facts = export(config.model, locate, Export(folder), config.image)
     print(f"takes {', '.join(map(str, facts.signature.inputs))}")

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -46,7 +46,9 @@ class Dialect:
 
     max_opset: int
     precisions: tuple[str, ...]  # run natively, so worth searching
-    emulated: tuple[str, ...] = ()  # accepted when asked for by name
+    on_request: tuple[str, ...] = ()  # accepted when asked for by name
+    quantization: Literal["symmetric", "unsigned"] = "symmetric"  # the Q/DQ form that it fuses
+    slow_builds: bool = False  # a build costs more than simulating the graph on the CPU
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A user's data, whatever its format, as checked samples."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping

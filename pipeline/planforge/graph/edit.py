@@ -66,6 +66,24 @@ class Editor:
             value.graph[0].prepend(node)
         return node.outputs[0]
 
+    def quantize_dequantize(
+        self, value: ir.Value, scale: ir.Value, zero: ir.Value | None, **attributes: Any
+    ) -> ir.Value:
+        """`value` rounded to the grid of `scale` and `zero`."""
+        grid = [scale] if zero is None else [scale, zero]
+        narrow = zero.dtype if zero is not None else None
+        for op_type, dtype in (("QuantizeLinear", narrow), ("DequantizeLinear", scale.dtype)):
+            node = self.node(
+                f"{value.name}/{op_type[0]}",
+                op_type,
+                [value, *grid],
+                dtype,
+                value.shape,
+                **attributes,
+            )
+            value = self.after_definition(value, node)
+        return value
+
     def supersede(self, old: ir.Value, new: ir.Value) -> None:
         """`new` takes over the name, type and readers of `old`, so statistics still apply."""
         name = old.name

@@ -1,5 +1,6 @@
 """What later stages know about a graph without opening it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -50,9 +51,11 @@ class Variant:
 
     node_names: tuple[str, ...]
     precision_share: dict[str, float]
-    kept_high: dict[str, str] = field(default_factory=dict)  # node -> why
-    keep_fp32: tuple[str, ...] = ()  # the outputs of those nodes
+    reduced_precisions: tuple[str, ...] = ()
+    kept_high: dict[str, str] = field(default_factory=dict)  # node -> its precision, and why
+    keep_fp32: tuple[str, ...] = ()  # the outputs of the nodes that stay FP32
 
-    @property
-    def reduced_precisions(self) -> tuple[str, ...]:
-        return tuple(name for name in self.precision_share if name != "fp32")
+
+def lowest_precision(shares: Collection[str]) -> str:
+    order = ("int4", "fp8", "int8", "bf16", "fp16")
+    return next((name for name in order if name in shares), "fp32")

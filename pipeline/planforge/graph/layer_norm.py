@@ -3,6 +3,8 @@
 Runtimes keep that op's statistics in FP32. Spelt out, its squares overflow FP16.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx_ir as ir
 
@@ -12,13 +14,14 @@ from planforge.graph.edit import Editor
 OPSET = 17
 
 
-def fuse(model: ir.Model) -> None:
+def fuse(model: ir.Model, sparing: Collection[str] = ()) -> None:
+    """Leaves alone a normalization that has one of the nodes named in `sparing`."""
     if walk.opset(model) < OPSET:
         return
     editor = Editor(model)
     for node in list(model.graph.all_nodes()):
         if walk.op(node) == "Div":
-            _fuse_at(editor, node)
+            _fuse_at(editor, node, sparing)
     editor.finish()
 
 
@@ -62,7 +65,12 @@ def _vector_operand(value: ir.Value, op_type: str) -> tuple[ir.Value, ir.Value] 
     return None
 
 
-def _fuse_at(editor: Editor, divide: ir.Node) -> None:
+def _between(start: ir.Value, end: ir.Value | None) -> list[ir.Node]:
+    node = end.producer() if end is not None and end is not start else None
+    return [node, *(n for value in node.inputs for n in _between(start, value))] if node else []
+
+
+def _fuse_at(editor: Editor, divide: ir.Node, sparing: Collection[str]) -> None:
     source, root = _centred(divide.inputs[0]), _made_by(divide.inputs[1], "Sqrt")
     shifted = _made_by(root.inputs[0], "Add") if root else None
     if source is None or shifted is None or source.dtype != ir.DataType.FLOAT:
@@ -76,6 +84,8 @@ def _fuse_at(editor: Editor, divide: ir.Node) -> None:
             break
         operands.append(found[0])
         result = found[1]
+    if any(node.name in sparing for node in _between(source, result)):
+        return
     width = operands[0].shape if operands else source.shape
     if width is None or not isinstance(size := width[-1], int):
         return

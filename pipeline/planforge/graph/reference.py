@@ -1,14 +1,18 @@
 """The reference: the FP32 graph on ONNX Runtime's CPU provider, which has no TF32."""
 
-from collections.abc import Sequence
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import onnx_ir as ir
 import onnxruntime as ort
 
 from planforge.backends.ort.session import refusals
 from planforge.backends.protocol import ONNX_FILE, Refused
 from planforge.errors import PlanforgeError
 from planforge.frames import Arrays
+from planforge.graph import files
 
 
 class Reference:
@@ -56,3 +60,11 @@ class Reference:
 
 class ReferenceFailed(PlanforgeError):
     pass
+
+
+@contextlib.contextmanager
+def scratch_reference(model: ir.Model, origin: Path) -> Iterator[Reference]:
+    """For an edited copy of the model in the folder `origin`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        files.save_edited(model, origin, Path(scratch))
+        yield Reference(Path(scratch))

@@ -1,9 +1,11 @@
 """The precision settings, as axes of the search."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 
-from planforge.backends.protocol import BackendInfo
+from planforge.backends.protocol import BackendInfo, Dialect
 from planforge.errors import ConfigError
+from planforge.precision.histogram import METHODS
+from planforge.precision.ladder import RUNGS, Ladder
 from planforge.precision.settings import PrecisionSettings
 from planforge.routes.knob import Knob
 from planforge.routes.space import Axis
@@ -12,34 +14,105 @@ PRECISION = Knob(
     "precision",
     "graph",
     "fp32",
-    ("fp32", "fp16", "bf16", "int8", "fp8", "int4"),
+    ("fp32", "fp16", "int8", "fp8", "bf16", "int4"),
     "The precision that is written into the graph.",
+)
+CALIBRATION = Knob("calibration", "graph", "max", METHODS, "How INT8 activations are clipped.")
+SMOOTHING = Knob(
+    "smoothing",
+    "graph",
+    "off",
+    ("off", "0.5", "0.75"),
+    "How much of the activations' outliers moves into the weights.",
+    needs=("attention",),
+)
+ACTIVATIONS = Knob(
+    "activations",
+    "graph",
+    "static",
+    ("static", "dynamic"),
+    "Whether INT8 matrix products take calibrated scales, or find them on each call.",
+    needs=("attention",),
+)
+PLACEMENT = Knob(
+    "placement",
+    "graph",
+    "fused",
+    ("fused", "inputs"),
+    "Quantize residual branches and pooling too, or only the inputs of weighted nodes.",
+    needs=("conv",),
 )
 
 
+def rung_knob(precision: str) -> Knob:
+    text = f"Each rung keeps more of the sensitive nodes above {precision}."
+    return Knob(f"{precision}_rung", "graph", "0", tuple(map(str, range(RUNGS))), text)
+
+
+def wanted_precisions(settings: PrecisionSettings, dialect: Dialect) -> tuple[str, ...]:
+    if settings.name == "auto":
+        return tuple(value for value in PRECISION.values if value in dialect.precisions)
+    return ("fp32" if settings.name == "tf32" else settings.name,)
+
+
 def graph_axes(
-    settings: PrecisionSettings, backend: BackendInfo, options: Mapping[str, str]
+    settings: PrecisionSettings,
+    backend: BackendInfo,
+    options: Mapping[str, str],
+    traits: Collection[str] | None = None,
+    ladders: Mapping[str, Ladder] | None = None,
+    first_rungs: Mapping[str, int] | None = None,
 ) -> list[Axis]:
-    dialect, name = backend.dialect, settings.name
-    if name == "auto":
-        values = tuple(value for value in PRECISION.values if value in dialect.precisions)
-        return [Axis(PRECISION, values, "fp32", "fp16" if "fp16" in values else "fp32")]
-    supported = (*dialect.precisions, *dialect.emulated)
-    if name not in supported:
-        platform = backend.platform
+    """Before calibration there are no `ladders`, and every value is taken to be possible."""
+    dialect, name, platform = backend.dialect, settings.name, backend.platform
+    if name not in ("auto", *dialect.precisions, *dialect.on_request):
         problem = (
             f"{platform.name} {platform.versions['runtime']} on {platform.device} has no {name}."
         )
-        raise ConfigError(
-            "precision", name, problem, f"use auto or one of: {', '.join(supported)}."
+        fix = f"use auto or one of: {', '.join((*dialect.precisions, *dialect.on_request))}."
+        raise ConfigError("precision", name, problem, fix)
+    wanted = wanted_precisions(settings, dialect)
+    values = tuple(p for p in wanted if p == "fp32" or ladders is None or p in ladders)
+    # Where launches do not dominate, INT8 usually wins, but FP16 must be measured in any case.
+    guess = next((p for p in ("fp16", "int8") if p in values), values[0])
+    axes = [Axis(PRECISION, values, values[0], guess), *_fixed_tf32(name, backend, options)]
+    for precision in values[values[0] == "fp32" :]:
+        count = RUNGS if ladders is None else len(ladders[precision].rungs)
+        knob, first = rung_knob(precision), str((first_rungs or {}).get(precision, 0))
+        axes.append(
+            Axis(knob, knob.values[:count], first, first, {"precision": (precision,)}, ladder=True)
         )
-    graph = "fp32" if name == "tf32" else name
-    axes = [Axis(PRECISION, (graph,), graph, graph)]
+    if "int8" in values and "quantized" not in (traits or ()):
+        best = ladders["int8"].knobs if ladders else {}
+        for knob in (
+            ACTIVATIONS if dialect.quantization == "unsigned" else PLACEMENT,
+            CALIBRATION,
+            SMOOTHING,
+        ):
+            if traits is None or knob.matters(traits):
+                when: dict[str, tuple[str, ...]] = {"precision": ("int8",)}
+                if (
+                    knob is CALIBRATION
+                    and traits
+                    and "conv" not in traits
+                    and axes[-1].knob is ACTIVATIONS
+                ):
+                    when["activations"] = ("static",)
+                first = best.get(knob.name, knob.default)
+                axes.append(Axis(knob, knob.values, first, first, when))
+    return axes
+
+
+def all_graph_knobs() -> list[Knob]:
+    rungs = map(rung_knob, PRECISION.values[1:])
+    return [PRECISION, *rungs, CALIBRATION, SMOOTHING, ACTIVATIONS, PLACEMENT]
+
+
+def _fixed_tf32(name: str, backend: BackendInfo, options: Mapping[str, str]) -> Iterator[Axis]:
     for knob in backend.knobs:
-        if knob.name == "tf32" and graph == "fp32":
+        if knob.name == "tf32" and name in ("fp32", "tf32"):
             value = "on" if name == "tf32" else "off"
             if options.get("tf32", value) != value:
                 problem = f"precision={name} needs it {value}."
                 raise ConfigError("backend.options.tf32", options["tf32"], problem, "remove it.")
-            axes.append(Axis(knob, (value,), value, value))
-    return axes
+            yield Axis(knob, (value,), value, value)

@@ -13,13 +13,16 @@ _FLOAT = ir.DataType.FLOAT
 _NEVER = walk.CONTROL_FLOW | {"", "Constant", "CastLike", "QuantizeLinear", "DequantizeLinear"}
 
 
-def lower(model: ir.Model, dtype: ir.DataType, keep: Collection[ir.Node]) -> None:
+def lower(model: ir.Model, dtype: ir.DataType, keep: Collection[ir.Node], simulate: bool) -> None:
     """Lowers every node that can be, except those in `keep`.
 
     Each lowered result is cast back to FP32 under its old name. Lowered readers bypass that cast,
     so it survives only where an FP32 reader needs it.
+
+    To `simulate`, the same nodes compute in FP32 on rounded inputs, and round their results. A real
+    FP16 graph would not do: ONNX Runtime's CPU provider skips the rounding between its nodes.
     """
-    lowering = _Lowering(model, dtype)
+    lowering = (_Simulation if simulate else _Lowering)(model, dtype)
     # Arithmetic on shapes stays exact: FP16 cannot count past 2048.
     for node in list(walk.data_nodes(model)):
         if node not in keep:
@@ -55,10 +58,40 @@ class _Lowering:
             name, dtype = f"{value.name}/{self._dtype.short_name()}", self._dtype
             if (array := walk.constant(value)) is not None:
                 self._twins[value] = self.editor.constant(name, array.astype(dtype.numpy()))
+            elif (restored := self._dequantized_low(value)) is not None:
+                self._twins[value] = restored
             else:
                 cast = self.editor.node(name, "Cast", [value], dtype, value.shape, to=int(dtype))
                 self._twins[value] = self.editor.after_definition(value, cast)
         return self._twins[value]
+
+    def _dequantized_low(self, value: ir.Value) -> ir.Value | None:
+        """The Q/DQ pair behind `value`, made anew in the low type. A cast would stop its fusion."""
+        node = value.producer()
+        scale = (
+            walk.constant(node.inputs[1]) if node and walk.op(node) == "DequantizeLinear" else None
+        )
+        if node is None or scale is None or not scale.astype(self._dtype.numpy()).all():
+            return None
+        steps, low_scale, *zero = walk.present_inputs(node)
+        low_scale = self.twin(low_scale)
+        if (first := steps.producer()) and walk.op(first) == "QuantizeLinear":
+            source, first_scale, *first_zero = walk.present_inputs(first)
+            steps = self._copy(
+                first, [self.twin(source), self.twin(first_scale), *first_zero], steps.dtype
+            )
+        return self._copy(node, [steps, low_scale, *zero], self._dtype)
+
+    def _copy(self, node: ir.Node, inputs: list[ir.Value], dtype: ir.DataType | None) -> ir.Value:
+        attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+        if node.op_type == "DequantizeLinear":
+            attributes.pop("output_dtype", None)
+        shape = node.outputs[0].shape
+        copy = self.editor.node(
+            f"{node.name}/low", node.op_type, inputs, dtype, shape, **attributes
+        )
+        node.append(copy)
+        return copy.outputs[0]
 
     def lower(self, node: ir.Node) -> None:
         inputs, outputs = self._float_positions(node)
@@ -68,8 +101,6 @@ class _Lowering:
             value = node.inputs[index]
             assert value is not None
             node.replace_input_with(index, self.twin(value))
-        if node.op_type == "Cast":
-            node.attributes["to"] = ir.AttrInt64("to", int(self._dtype))
         for index in outputs:
             self._restore(node, node.outputs[index])
 
@@ -102,6 +133,8 @@ class _Lowering:
         return stored or any(value in self.born_low for value in inputs)
 
     def _restore(self, node: ir.Node, low: ir.Value) -> None:
+        if node.op_type == "Cast":
+            node.attributes["to"] = ir.AttrInt64("to", int(self._dtype))
         name = walk.name_of(low)
         cast = self.editor.node(f"{name}/f32", "Cast", [None], _FLOAT, low.shape, to=int(_FLOAT))
         node.append(cast)
@@ -112,3 +145,29 @@ class _Lowering:
         low.type = ir.TensorType(self._dtype)
         self._twins[restored] = low
         self.born_low.add(restored)
+
+
+class _Simulation(_Lowering):
+    def twin(self, value: ir.Value) -> ir.Value:
+        if value not in self._twins:
+            if (array := walk.constant(value)) is not None:
+                rounded = array.astype(self._dtype.numpy()).astype(array.dtype)
+                self._twins[value] = self.editor.constant(f"{value.name}/rounded", rounded)
+            else:
+                self._twins[value] = self._rounded(value)
+        return self._twins[value]
+
+    def _rounded(self, value: ir.Value) -> ir.Value:
+        for dtype in (self._dtype, _FLOAT):
+            cast = self.editor.node("round", "Cast", [value], dtype, value.shape, to=int(dtype))
+            value = self.editor.after_definition(value, cast)
+        return value
+
+    def _restore(self, node: ir.Node, low: ir.Value) -> None:
+        readers = set(low.consumers())
+        rounded = self._rounded(low)
+        [(cast, _)] = [use for use in low.uses() if use.node not in readers]
+        self.editor.supersede(low, rounded)
+        cast.replace_input_with(0, low)
+        self._twins[rounded] = rounded
+        self.born_low.add(rounded)

@@ -4,53 +4,51 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx_ir as ir
-
 from planforge import folders
-from planforge.backends.protocol import Dialect, Refused
-from planforge.graph import files, layer_norm, opset, walk
+from planforge.backends.protocol import Refused
+from planforge.graph import files, walk
 from planforge.graph.facts import Export, Variant
-from planforge.precision import fp16_hazards, lowering, masks, work
-from planforge.precision.statistics import Statistics
-
-_NAMES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
-_OLDEST_OPSET = 11
+from planforge.precision import work
+from planforge.precision.ladder import Ladder
+from planforge.precision.rewriting import Recipe, Rewriter
 
 
 @dataclass(frozen=True)
 class VariantWriter:
     export: Export
-    statistics: Statistics
-    dialect: Dialect
+    rewriter: Rewriter
+    ladders: Mapping[str, Ladder]
+
+    def recipe(self, knobs: Mapping[str, str]) -> Recipe:
+        precision = knobs.get("precision", "fp32")
+        rung = int(knobs.get(f"{precision}_rung", 0))
+        return Recipe.of(
+            precision, knobs, self.ladders.get(precision, Ladder()).high(rung, precision)
+        )
 
     def __call__(self, knobs: Mapping[str, str], folder: Path) -> Variant:
-        precision = knobs.get("precision", "fp32")
+        recipe, rewriter = self.recipe(knobs), self.rewriter
         model = files.load(self.export.graph)
         exported_opset = walk.opset(model)
-        lowest = _OLDEST_OPSET if precision == "fp32" else layer_norm.OPSET
-        model = opset.convert(model, lowest, self.dialect.max_opset)
-        kept: dict[ir.Node, str] = {}
-        if precision == "fp16":
-            layer_norm.fuse(model)
-            peaks = self.statistics.peaks
-            kept = fp16_hazards.find(model, peaks, masks.soften(model, peaks))
-            lowering.lower(model, ir.DataType.FLOAT16, kept)
-        share = work.shares(model, self.statistics.work, _precision_of)
-        if precision != "fp32" and precision not in share:
-            reasons = "".join(f"\n  {node.name}: {why}" for node, why in list(kept.items())[:8])
-            raise Refused(f"none of the model's compute can run in {precision}.{reasons}")
-        if walk.opset(model) == exported_opset and precision == "fp32":
+        model = rewriter.prepare(model, recipe.precision)
+        kept = {n: k for n, k in rewriter.apply(model, recipe).items() if n.graph is not None}
+        in_fp32 = [node for node, (level, _) in kept.items() if level == "fp32"]
+        half = rewriter.half_for(recipe.precision)
+        by_flag = half if half and not rewriter.writes_half(model) else None
+        share = work.shares(model, rewriter.statistics.work, by_flag, in_fp32)
+        if recipe.precision != "fp32" and not {recipe.precision, "int8", "fp8"} & set(share):
+            reasons = "".join(
+                f"\n  {node.name}: {why}" for node, (_, why) in list(kept.items())[:8]
+            )
+            raise Refused(f"none of the model's compute can run in {recipe.precision}.{reasons}")
+        if walk.opset(model) == exported_opset and recipe.precision == "fp32":
             folders.link_files(self.export.graph, folder)
         else:
             files.save(model, folder)
-        kept = {node: why for node, why in kept.items() if node.graph is not None}
         return Variant(
             tuple(map(walk.name_of, model.graph)),
             share,
-            {walk.name_of(node): why for node, why in kept.items()},
-            tuple(str(value.name) for node in kept for value in node.outputs),
+            tuple(sorted({*share, *filter(None, [half])} - {"fp32"})),
+            {walk.name_of(node): f"{level}: {why}" for node, (level, why) in kept.items()},
+            tuple(str(value.name) for node in in_fp32 for value in node.outputs),
         )
-
-
-def _precision_of(node: ir.Node) -> str:
-    return _NAMES.get(node.outputs[0].dtype or ir.DataType.FLOAT, "fp32")

@@ -1,13 +1,34 @@
 """How much compute each node holds."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import onnx_ir as ir
 
 from planforge.graph import walk
 
-HEAVY = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU"})
+HEAVY = frozenset(
+    {
+        "Conv",
+        "ConvTranspose",
+        "MatMul",
+        "Gemm",
+        "Einsum",
+        "Attention",
+        "LSTM",
+        "GRU",
+        "MatMulInteger",
+    }
+)
+_NAMES = {
+    "FLOAT16": "fp16",
+    "BFLOAT16": "bf16",
+    "INT8": "int8",
+    "UINT8": "int8",
+    "FLOAT8E4M3FN": "fp8",
+    "INT4": "int4",
+    "UINT4": "int4",
+}
 
 
 def multiply_accumulates(node: ir.Node, shape_of: Callable[[ir.Value], tuple[int, ...]]) -> float:
@@ -28,9 +49,15 @@ def multiply_accumulates(node: ir.Node, shape_of: Callable[[ir.Value], tuple[int
 
 
 def shares(
-    model: ir.Model, work: Mapping[str, float], precision_of: Callable[[ir.Node], str]
+    model: ir.Model,
+    work: Mapping[str, float],
+    by_flag: str | None = None,
+    in_fp32: Collection[ir.Node] = (),
 ) -> dict[str, float]:
-    """The share of multiply-accumulates in each precision, or of nodes in a graph without any."""
+    """The share of multiply-accumulates in each precision, or of nodes in a graph without any.
+
+    `by_flag` is the precision that a builder's flag gives to float nodes other than `in_fp32`.
+    """
     nodes = [node for node in walk.data_nodes(model) if walk.op(node) not in walk.CONTROL_FLOW]
     # Calibration cannot see into subgraphs, so a node there counts as much as its weights.
     weights = {
@@ -41,10 +68,21 @@ def shares(
     } or {n: 1 for n in nodes if n.op_type != "Cast" and _is_float(n.outputs[0])}
     totals: dict[str, float] = {}
     for node, weight in weights.items():
-        totals[precision_of(node)] = totals.get(precision_of(node), 0) + weight
+        name = _precision_of(node)
+        name = by_flag if by_flag and name == "fp32" and node not in in_fp32 else name
+        totals[name] = totals.get(name, 0) + weight
     whole = sum(totals.values())
     return {name: total / whole for name, total in sorted(totals.items())} or {"fp32": 1.0}
 
 
 def _is_float(value: ir.Value) -> bool:
     return value.dtype is not None and value.dtype.is_floating_point()
+
+
+def _precision_of(node: ir.Node) -> str:
+    """A product is as low as its weight."""
+    value = walk.input_at(node, 1) if walk.op(node) in HEAVY else None
+    value = node.outputs[0] if value is None else value
+    while (producer := value.producer()) and walk.op(producer) in ("DequantizeLinear", "Transpose"):
+        value = walk.present_inputs(producer)[0]
+    return _NAMES.get(value.dtype.name if value.dtype else "", "fp32")

@@ -7,6 +7,7 @@ from planforge.backends.protocol import BuildRequest, EngineSpec, Unavailable
 from planforge.backends.worker import Worker
 from planforge.errors import PlanforgeError
 from planforge.graph.facts import Export
+from planforge.precision.rewriting import Rewriter
 from planforge.precision.statistics import Statistics
 from planforge.precision.variants import VariantWriter
 from planforge.project.composing import Project
@@ -38,7 +39,9 @@ def check_model(model: Path | None, target: str, python: str | None) -> str:
                 continue
             exported, graph = Export(Path(scratch) / "export"), Path(scratch) / "graph"
             signature = export(source, locate, exported).signature
-            variant = VariantWriter(exported, Statistics(0), info.dialect)({}, graph)
+            variant = VariantWriter(exported, Rewriter(Statistics(0), info.dialect, {}), {})(
+                {}, graph
+            )
             spec = EngineSpec("", signature, (), plugins=tuple(plugins))
             worker.parse(BuildRequest(str(graph), spec, variant.node_names))
             version = info.platform.versions["runtime"]

@@ -86,6 +86,7 @@ class Project:
         return {
             "export": slices.ExportSlice(
                 model,
+                data.image if "uint8" in model.input_types.values() else None,
                 self._files.ids(model.local_files()) | self._files.code_ids(model.code()),
                 self._software(*_GRAPH_LIBRARIES, "onnxscript", *model.libraries),
             ),
@@ -107,7 +108,9 @@ class Project:
         metrics = self._files.code_ids(settings.gate.code())
         software = self._software(*_GRAPH_LIBRARIES, "onnxruntime")
         return {
-            "calibrate": slices.CalibrateSlice(export, software),
+            "calibrate": slices.CalibrateSlice(
+                export, settings.precision, target.host.info.dialect, software
+            ),
             "tune": slices.TuneSlice(
                 export, target, tune, settings.gate, self._files.ids(plugins) | metrics, software
             ),

@@ -7,8 +7,10 @@ from typing import TypeVar
 
 from planforge import records
 from planforge.accuracy.settings import GateSettings
-from planforge.data.settings import DataSettings
+from planforge.backends.protocol import Dialect
+from planforge.data.settings import DataSettings, ImageSettings
 from planforge.errors import PlanforgeError
+from planforge.precision.settings import PrecisionSettings
 from planforge.release.settings import ReleaseSettings
 from planforge.sources.settings import ModelSettings
 from planforge.tuning.settings import TuneSettings
@@ -21,6 +23,7 @@ Software = dict[str, str | None]
 @dataclass(frozen=True)
 class ExportSlice:
     model: ModelSettings
+    image: ImageSettings | None  # only if its normalization is folded into the graph
     files: dict[str, str]
     software: Software
 
@@ -35,6 +38,8 @@ class PrepareSlice:
 @dataclass(frozen=True)
 class CalibrateSlice:
     export: str
+    precision: PrecisionSettings
+    dialect: Dialect
     software: Software
 
 

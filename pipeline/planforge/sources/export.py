@@ -1,17 +1,22 @@
 """The export stage: a clean FP32 graph, checked against its source."""
 
+import functools
 import importlib.util
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 from planforge import digests, records
 from planforge.accuracy.losses import relative_error
+from planforge.backends.protocol import ONNX_FILE
+from planforge.data.settings import ImageSettings
 from planforge.data.synthetic import random_feed
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.frames import Arrays
-from planforge.graph import cleanup, files, interface
+from planforge.graph import cleanup, files, input_types, interface
 from planforge.graph.facts import Export, ModelFacts
 from planforge.graph.reference import Reference, ReferenceFailed
 from planforge.locating import Locate
@@ -28,13 +33,17 @@ _ADVICE = "A size was probably traced as a constant: export again with that dime
 Check = tuple[Arrays, Arrays]
 
 
-def export(settings: ModelSettings, locate: Locate, destination: Export) -> ModelFacts:
+def export(
+    settings: ModelSettings, locate: Locate, destination: Export, image: ImageSettings | None = None
+) -> ModelFacts:
+    """`image` is needed only for a uint8 input."""
+    narrow = functools.partial(_narrow_inputs, settings, image or ImageSettings())
     with tempfile.TemporaryDirectory() as scratch:
         source = _fetch(settings, locate, Path(scratch))
-        signature, traits = _write(source, destination.graph)
+        signature, traits = _write(source, destination.graph, narrow)
         if settings.twin:
             twin = onnx_file.fetch(ModelSettings(path=settings.twin), locate, Path(scratch))
-            _check_twin(settings.twin, signature, *_write(twin, destination.twin))
+            _check_twin(settings.twin, signature, *_write(twin, destination.twin, narrow))
     facts = ModelFacts(signature, traits, digests.of_folder(destination.graph), source.origin)
     records.write(destination.facts_file, facts)
     return facts
@@ -54,7 +63,9 @@ def _fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
     return torch_export.fetch(settings, locate)
 
 
-def _write(source: Source, folder: Path) -> tuple[Signature, tuple[str, ...]]:
+def _write(
+    source: Source, folder: Path, narrow: Callable[[Path], None]
+) -> tuple[Signature, tuple[str, ...]]:
     model = source.model
     cleanup.normalize(model)
     has_plugins = "plugins" in interface.traits(model)
@@ -68,7 +79,18 @@ def _write(source: Source, folder: Path) -> tuple[Signature, tuple[str, ...]]:
         shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in feed.items())
         actual = exported.run(feed, f"{shapes} after export, though its source runs. {_ADVICE}")
         _compare(signature, feed, expected, actual, shapes)
-    return signature, interface.traits(model)
+    del exported
+    narrow(folder)
+    model = files.load(folder)
+    return interface.signature(model), interface.traits(model)
+
+
+def _narrow_inputs(settings: ModelSettings, image: ImageSettings, folder: Path) -> None:
+    if settings.input_types:
+        model, std = files.load(folder), np.array(image.std)
+        gain, offset = 1 / (image.divisor * std), -np.array(image.mean) / std
+        input_types.narrow(model, settings.input_types, gain.tolist(), offset.tolist())
+        ir.save(model, folder / ONNX_FILE)
 
 
 def _check_twin(path: str, model: Signature, twin: Signature, traits: tuple[str, ...]) -> None:

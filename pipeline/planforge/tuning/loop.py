@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from planforge.graph.facts import lowest_precision
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search.strategy import Outcome, Search, Status
@@ -64,9 +65,8 @@ class Loop:
             self.progress.started(index, route)
             measured = self.runner.measure(route)
             self.journal.add(measured)
-        gates = tuple(
-            self.runner.gate.judge(measured.scores, "selection", route.get("precision", "fp32"))
-        )
+        precision = lowest_precision(measured.variant.precision_share if measured.variant else ())
+        gates = tuple(self.runner.gate.judge(measured.scores, "selection", precision))
         misses = [str(result) for result in gates if not result.passed]
         status: Status = measured.failure or ("inaccurate" if misses else "passed")
         self.trials[route] = Trial(

@@ -18,7 +18,7 @@ from planforge.data.sample import Sample
 from planforge.data.sets import SampleSet
 from planforge.data.store import SampleFile
 from planforge.errors import PlanforgeError
-from planforge.graph.facts import Export
+from planforge.graph.facts import Export, lowest_precision
 from planforge.graph.reference import Reference
 from planforge.routes.route import Route
 from planforge.runtime.manifest import GateResult, Rejection
@@ -90,7 +90,7 @@ class Validation:
             self.host.device,
             tuple(str(self.folder.finalists / name) for name in shortlist.plugins),
         )
-        data, precision = self.acceptance.facts(), finalist.route["precision"]
+        data, precision = self.acceptance.facts(), lowest_precision(finalist.precision_share)
         gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
         worker = Worker(shortlist.platform.name, self.host.python, self.deadline_seconds)
         with worker, worker.load(spec) as engine:

@@ -62,7 +62,8 @@ class OrtCpu:
         return Platform("ort_cpu", {"runtime": ort.__version__}, cpu_name())
 
     def describe(self, device: int) -> BackendInfo:
-        dialect = Dialect(session.MAX_OPSET, precisions=("fp32",), emulated=("fp16",))
+        # FP16 only halves the file here: the kernels compute in FP32.
+        dialect = Dialect(session.MAX_OPSET, ("fp32", "int8", "int4"), ("fp16",), "unsigned")
         return BackendInfo(self.platform(device), dialect, KNOBS)
 
     def parse(self, request: BuildRequest) -> None:

@@ -146,7 +146,9 @@ class OrtCuda:
     def describe(self, device: int) -> BackendInfo:
         ampere = cuda.Device(device).compute_capability >= (8, 0)
         precisions = ("fp32", "tf32", "fp16") if ampere else ("fp32", "fp16")
-        return BackendInfo(self.platform(device), Dialect(session.MAX_OPSET, precisions), KNOBS)
+        # This provider does not fuse Q/DQ into integer kernels, so it has no INT8.
+        dialect = Dialect(session.MAX_OPSET, precisions, ("bf16", "int4") if ampere else ())
+        return BackendInfo(self.platform(device), dialect, KNOBS)
 
     def parse(self, request: BuildRequest) -> None:
         self.load(replace(request.engine, folder=request.graph)).close()

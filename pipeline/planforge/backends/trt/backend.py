@@ -42,10 +42,9 @@ class TensorRt:
 
     def describe(self, device: int) -> BackendInfo:
         gpu = self._gpu(device)
-        # Without a GPU, TensorRT-RTX builds for its default set, whose oldest member is 8.6.
-        capability = gpu.compute_capability if gpu else (8, 6)
-        precisions = ("fp32", "tf32", "fp16") if capability >= (8, 0) else ("fp32", "fp16")
-        dialect = Dialect(compat.max_opset(self._library.trt), precisions)
+        # Without a GPU, TensorRT-RTX can build for any that it supports.
+        precisions = compat.precisions(self._library.trt, gpu.compute_capability if gpu else (8, 9))
+        dialect = Dialect(compat.max_opset(self._library.trt), precisions, slow_builds=True)
         return BackendInfo(self.platform(device), dialect, live_knobs(self._library))
 
     def _open_builder(self, device: int) -> Any:

@@ -17,6 +17,21 @@ def max_opset(trt: Any) -> int:
     return 21 if is_strongly_typed(trt) else 17
 
 
+def precisions(trt: Any, capability: tuple[int, int]) -> tuple[str, ...]:
+    # TensorRT 8.6 lists FP8 among its types, but has no kernels for it.
+    typed, ampere = is_strongly_typed(trt), capability >= (8, 0)
+    available = {
+        "fp32": True,
+        "tf32": ampere,
+        "fp16": True,
+        "int8": True,
+        "bf16": ampere and hasattr(trt.DataType, "BF16"),
+        "fp8": typed and capability >= (8, 9),
+        "int4": ampere and hasattr(trt.DataType, "INT4"),
+    }
+    return tuple(name for name, present in available.items() if present)
+
+
 def create_network(trt: Any, builder: Any) -> Any:
     flags = trt.NetworkDefinitionCreationFlag
     flag = flags.STRONGLY_TYPED if is_strongly_typed(trt) else flags.EXPLICIT_BATCH
@@ -29,7 +44,7 @@ def configure(trt: Any, config: Any, network: Any, request: BuildRequest) -> Non
         config.set_preview_feature(trt.PreviewFeature.PROFILE_SHARING_0806, True)
     if request.precisions and not is_strongly_typed(trt):
         # Types in the graph are only hints here: flags allow a precision, constraints forbid it.
-        for precision in {"fp16", *request.precisions}:
+        for precision in request.precisions:
             config.set_flag(getattr(trt.BuilderFlag, precision.upper()))
         if _pin_fp32(trt, network, set(request.keep_fp32)):
             config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)

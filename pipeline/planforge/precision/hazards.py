@@ -1,4 +1,4 @@
-"""The nodes that FP16's narrow range would break."""
+"""The nodes that a 16-bit float's range would break."""
 
 from collections.abc import Collection, Mapping
 
@@ -7,31 +7,32 @@ import onnx_ir as ir
 
 from planforge.graph import walk
 
-# A quarter of FP16's largest number: real inputs can exceed what calibration saw.
-_LARGEST = 65504 / 4
-_SMALLEST_NORMAL = 2.0**-14
+# A quarter of the largest number, as real inputs can exceed calibration's; the smallest normal one.
+_RANGES = {"fp16": (65504 / 4, 2.0**-14), "bf16": (3.38e38 / 4, 2.0**-126)}
 _REDUCTIONS = {"ReduceMean", "ReduceSum"}
 _NORM_STEPS = {"Add", "Sqrt", "Reciprocal", "Clip", "Max", "Expand", "Reshape", "Pow", "Div", "Log"}
 
 
 def find(
-    model: ir.Model, peaks: Mapping[str, float], masks: Collection[ir.Value]
+    model: ir.Model, peaks: Mapping[str, float], masks: Collection[ir.Value], half: str
 ) -> dict[ir.Node, str]:
     """Node -> why it must stay FP32."""
     hazards: dict[ir.Node, str] = {}
-    nodes = [node for node in model.graph.all_nodes() if walk.op(node) not in walk.SHAPE_READERS]
+    largest, smallest = _RANGES[half]
+    exempt = walk.SHAPE_READERS | {"", "QuantizeLinear", "DequantizeLinear"}
+    nodes = [node for node in model.graph.all_nodes() if walk.op(node) not in exempt]
     for node in nodes:
         for value in (*walk.present_inputs(node), *node.outputs):
             if value.dtype != ir.DataType.FLOAT or value in masks:
                 continue
             peak = _peak(value, peaks)
-            if peak > _LARGEST:
-                hazards[node] = f"{value.name} reaches {peak:.3g}, too close to FP16's limit"
-            elif 0 < peak < _SMALLEST_NORMAL and _small_values_matter(node, value):
-                hazards[node] = f"{value.name} stays below {peak:.3g}, which FP16 rounds away"
+            if peak > largest:
+                hazards[node] = f"{value.name} reaches {peak:.3g}, too close to {half}'s limit"
+            elif 0 < peak < smallest and _small_values_matter(node, value):
+                hazards[node] = f"{value.name} stays below {peak:.3g}, which {half} rounds away"
                 _keep_until_division(node, hazards)
         if _sums_squares(node):
-            reason = "a sum of squares overflows or vanishes in FP16"
+            reason = "a sum of squares needs the range and the digits"
             hazards.setdefault(node, reason)
             if walk.op(node) in _REDUCTIONS and (square := walk.present_inputs(node)[0].producer()):
                 hazards.setdefault(square, reason)
