@@ -15,6 +15,7 @@ class Axis:
     start: str  # where a search begins: the default, unless the space leaves it out
     guess: str  # the value that is usually best
     when: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ladder: bool = False  # `values` run from the fastest and least accurate to the safest
 
     @property
     def name(self) -> str:
@@ -23,6 +24,11 @@ class Axis:
     @property
     def alternatives(self) -> tuple[str, ...]:
         return tuple(value for value in self.values if value != self.start)
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """A trtexec list may omit the default, which is its start all the same."""
+        return self.values if self.start in self.values else (self.start, *self.values)
 
 
 class Space:
@@ -54,6 +60,25 @@ class Space:
     def change(self, route: Route, changes: Mapping[str, str]) -> Route:
         chosen = {n: v for n, v in self.values(route).items() if v in self.axes[n].values}
         return self.route({**chosen, **changes})
+
+    def active(self, route: Route) -> list[Axis]:
+        """The axes whose conditions hold in `route`."""
+        values = self.values(route)
+        return [
+            axis
+            for axis in self.axes.values()
+            if all(values[other] in wanted for other, wanted in axis.when.items())
+        ]
+
+    def step(self, route: Route, changes: Mapping[str, str]) -> Route:
+        """Like `change`, but an axis that the changes switch on starts from its guess."""
+        guesses = {name: axis.guess for name, axis in self.axes.items()}
+        held = {axis.name: route.get(axis.name, axis.knob.default) for axis in self.active(route)}
+        return self.route({**guesses, **held, **changes})
+
+    def allows(self, route: Route) -> bool:
+        """A named precision or a fixed knob may exclude even the default route."""
+        return self.change(route, {}) == route
 
     def part(self, route: Route, *layers: Layer) -> dict[str, str]:
         return {n: v for n, v in route.items() if self.axes[n].knob.layer in layers}

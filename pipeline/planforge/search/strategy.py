@@ -17,6 +17,7 @@ Status = Literal["passed", "inaccurate", "refused", "crashed", "timed_out"]
 class Outcome:
     status: Status
     latency_ms: float | None = None
+    identity: str | None = None  # equal for the same engine; a different one proves nothing
 
     @property
     def cost(self) -> float:

@@ -1,0 +1,110 @@
+"""Local search over the few knobs that deserve a trial each."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterable
+
+from planforge.routes.route import Route
+from planforge.routes.space import Axis
+from planforge.search import ladder
+from planforge.search.evidence import Evidence, Move, Step
+from planforge.search.pruning import prune
+
+_HARMLESS = 0.05  # a knob that costs less than this alone may still pay in company
+_PAIRS = 48
+_PAIR_BATCH = 4
+
+
+def better(evidence: Evidence, best: Route, rivals: Iterable[Route]) -> Route:
+    """A route pays a toll for each knob that it adds, so one that gains nothing stays out."""
+    toll = evidence.noise / 2
+
+    def charged(route: Route) -> float:
+        return evidence.cost(route) + toll * math.log2(1 + len(route)) + toll * (route != best) / 4
+
+    return min((best, *rivals), key=charged)
+
+
+def moves(evidence: Evidence, route: Route, names: Collection[str]) -> list[Move]:
+    return [
+        (axis.name, value)
+        for axis in evidence.space.active(route)
+        if axis.name in names
+        for value in axis.choices
+        if value != route.get(axis.name, axis.knob.default)
+    ]
+
+
+def sweep(evidence: Evidence, best: Route, names: Collection[str]) -> Step[Route]:
+    """Each knob in turn, keeping what helps. Then the harmless ones, all at once."""
+    space = evidence.space
+    harmless: dict[str, str] = {}
+    for axis in sorted((space.axes[name] for name in names), key=lambda a: _urgency(a, best)):
+        if axis.ladder:
+            best = better(evidence, best, [(yield from ladder.settle(evidence, best))])
+            continue
+        tried = {v: space.step(best, {n: v}) for n, v in moves(evidence, best, [axis.name])}
+        yield from evidence.measure(tried.values())
+        before = best
+        for route in sorted(tried.values(), key=evidence.time):
+            if axis.knob.layer == "graph":
+                route = yield from ladder.recover(evidence, route, axis.name)
+            else:
+                route = yield from ladder.settle(evidence, route, descend=False)
+            best = better(evidence, best, [route])
+        if tried and best == before and axis.knob.layer != "graph":
+            value = min(tried, key=lambda value: evidence.cost(tried[value]))
+            if (
+                value != axis.start
+                and evidence.cost(tried[value]) < evidence.cost(best) + _HARMLESS
+            ):
+                harmless[axis.name] = value
+    together = space.step(best, harmless)
+    yield from evidence.measure([together])
+    if better(evidence, best, [together]) == best:
+        return best
+    return (yield from prune(evidence, together, set(space.axes) - set(harmless)))
+
+
+def pairs(evidence: Evidence, best: Route, names: Collection[str]) -> Step[Route]:
+    """Two changes at once, the most promising first, until a pair helps."""
+    space = evidence.space
+    singles = {move: space.step(best, dict([move])) for move in moves(evidence, best, names)}
+    yield from evidence.measure(singles.values())
+    level = evidence.time(best) if evidence.passed(best) else 0.0
+
+    def handicap(move: Move) -> float:
+        route = singles.get(move, best)  # the second change may apply only after the first
+        if not evidence.passed(route):
+            return 0.2 if evidence.time(route) < level else 1.0
+        return max(0.0, evidence.time(route) - level)
+
+    promise = {
+        space.step(route, dict([second])): handicap(first) + handicap(second)
+        for first, route in singles.items()
+        for second in moves(evidence, route, names)
+        if second[0] != first[0] and not space.axes[second[0]].ladder
+    }
+    untried = (r for r in sorted(promise, key=promise.__getitem__) if r not in evidence.outcomes)
+    queue = itertools.islice(untried, _PAIRS)
+    found = better(evidence, best, (route for route in promise if route in evidence.outcomes))
+    while found == best and (batch := list(itertools.islice(queue, _PAIR_BATCH))):
+        yield from evidence.measure(batch)
+        for route in batch:
+            route = yield from ladder.settle(evidence, route, descend=False)
+            found = better(evidence, found, [route])
+    return found
+
+
+def _urgency(axis: Axis, best: Route) -> int:
+    """Runtime knobs go first, since launch overhead can hide all that a graph knob gains.
+
+    A knob that already has the value that is usually best is doubted last.
+    """
+    if axis.knob.layer == "graph":
+        return 1
+    if axis.guess != axis.start and best.get(axis.name, axis.knob.default) == axis.guess:
+        return 4
+    if axis.knob.layer == "runtime":
+        return 0
+    return 2 if axis.guess != axis.start else 3
