@@ -1,0 +1,1 @@
+"""Benchmarks of the route search that need no GPU."""
