@@ -53,6 +53,7 @@ stages:
         - build/_config/validate/${key}.json
         - build/_exports/${item.export}/model
         - build/_exports/${item.export}/samples/acceptance
+        - build/${key}/calibration
         - build/${key}/finalists
       outs:
         - build/${key}/verdict.json

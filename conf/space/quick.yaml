@@ -1,5 +1,6 @@
 # The knobs that most often pay. A list is searched and a single value is fixed.
 # Knobs that cannot matter for the model, or that the runtime lacks, are left out.
+# The precision and its own knobs come from conf/precision. `planforge knobs` lists them all.
 backends:
   tensorrt:
     cuda_graph: {values: [off, on], first: on}
@@ -10,14 +11,16 @@ backends:
     cuda_graph: {values: [off, on], first: on}
   ort_cuda:
     cuda_graph: {values: [off, on], first: on}
+    static_shapes: {values: [off, on], first: on}
+    fused_attention: {values: [off, on], first: on}
+    transformer_fusions: [off, on]
     nhwc: {values: [off, on], first: on}
-    fuse_conv_bias: [off, on]
-    conv_algo_search: [exhaustive, heuristic]
+    fuse_conv_bias: {values: [off, on], first: on}
     conv1d_pad_to_nc1d: [off, on]
     gelu_approximation: [off, on]
   ort_cpu:
-    graph_optimization: [all, extended]
+    static_shapes: [off, on]
+    fused_attention: [off, on]
     gelu_approximation: [off, on]
     dynamic_blocks: [off, on]
-    flush_denormals: [off, on]
 knobs: {}  # your own, on top of the above

@@ -18,6 +18,6 @@ def run(workspace: Workspace, name: str) -> None:
             workspace.sample_set(config.export, "selection"),
             workspace.target(name),
             workspace.cache,
-            UserFiles(workspace).locator(config.files),
+            UserFiles(workspace).locator(config.files | config.earlier_logs),
             progress,
         ).run()

@@ -18,6 +18,7 @@ builders = pytest.mark.parametrize("backend", runtimes.BUILDERS)
 runners = pytest.mark.parametrize("backend", runtimes.CPU + runtimes.GPU)
 TOKENS = {"main": ProfileSettings(dims={"N": DimRange(1, 4, 8), "L": DimRange(2, 12, 16)})}
 IMAGES = {"main": ProfileSettings(dims={"N": DimRange(1, 4, 8)})}
+TOLERANCES = {"fp32": 5e-3, "fp16": 5e-3, "bf16": 0.03, "int8": 0.06, "fp8": 0.15, "int4": 0.25}
 MODELS = {
     "cnn": (graphs.cnn, lambda n: {"image": graphs.normal(n, 3, 16, 16)}, IMAGES),
     "transformer": (graphs.transformer, graphs.tokens, TOKENS),
@@ -43,23 +44,27 @@ def test_describes_itself(backend):
 
 
 @builders
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", list(TOLERANCES))
 @pytest.mark.parametrize("kind", MODELS)
 def test_builds_and_runs_our_graphs(bench, tmp_path, kind, precision):
     make, samples, profiles = MODELS[kind]
     info = runtimes.require(bench.backend, to_run=False)
-    variant, folder = Calibrated(tmp_path, make(), samples(24)).variant(
+    if precision not in (*info.dialect.precisions, *info.dialect.on_request):
+        pytest.skip(f"{bench.backend} has no {precision} here")
+    variant, folder = Calibrated(tmp_path, make(), samples(96)).variant(
         info.dialect, precision=precision
     )
-    assert variant.precision_share == {precision: 1.0}
-    spec = bench.build(folder, profiles, variant=variant)
+    # In the CNN, INT4 applies to the classifier alone, and FP8 to all but the stem.
+    assert variant.precision_share[precision] > (0 if (kind, precision) == ("cnn", "int4") else 0.8)
+    knobs = {"compute_capability": "89"} if bench.backend == "tensorrt_rtx" else {}
+    spec = bench.build(folder, profiles, {} if runtimes.has_gpu() else knobs, variant)
     [file] = Path(spec.folder).iterdir()
     assert file.name == ("model.plan" if "tensorrt" in bench.backend else "model.onnx")
     assert file.stat().st_size > 10_000
     if bench.backend != "tensorrt_rtx" or runtimes.has_gpu():
         with bench.load(spec) as engine:
             for size in (1, 8, 3):
-                assert_matches(engine, make(), samples(size))
+                assert_matches(engine, make(), samples(size), TOLERANCES[precision])
 
 
 @builders
@@ -79,7 +84,11 @@ def test_every_knob_value_builds(bench):
     chosen = {"optimization_level": "1", "compute_capability": "89"}
     changes = {}
     for knob in knobs:
-        if not knob.unavailable and knob.name not in skipped and knob.layer != "compiler":
+        if (
+            not knob.unavailable
+            and knob.name not in skipped
+            and knob.layer in ("builder", "runtime")
+        ):
             others = [value for value in knob.values if value != knob.default]
             changes[knob.name] = chosen.get(knob.name) or numbers.get(knob.name) or others[0]
     spec = bench.build(graphs.cnn(), knobs=changes)
@@ -172,6 +181,6 @@ def test_data_dependent_and_empty_outputs(bench):
 def test_timing_covers_each_staged_batch(bench):
     with bench.load(bench.build(graphs.mlp())) as engine:
         engine.stage([{"x": graphs.normal(size, 16)} for size in (1, 8, 3)])
-        passes = engine.measure(warmup_s=0.01, seconds=0, passes=4)
-    assert np.shape(passes) == (4, 3)
-    assert np.min(passes) > 0
+        timings = engine.measure([0, 1, 2], warmup_s=0.01, seconds=0, passes=4)
+    assert [position for position, _ in timings] == [0, 1, 2] * 4
+    assert min(milliseconds for _, milliseconds in timings) > 0

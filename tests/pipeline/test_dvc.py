@@ -45,10 +45,10 @@ def test_a_no_op_and_a_comment_rerun_nothing(project):
 
 def test_a_conf_edit_reruns_what_it_affects_and_undoing_it_restores(project):
     before = project.manifest
-    project.edit("conf/config.yaml", "precision: auto", "precision: fp16")
-    assert project.repro()[-3:] == stages("tune", "validate", "serialize")
+    project.edit("conf/config.yaml", "precision: fp32", "precision: fp16")
+    assert project.repro() == stages("calibrate", "tune", "validate", "serialize")
     assert project.manifest["precision_share"] == {"fp16": 1.0}
-    project.edit("conf/config.yaml", "precision: fp16", "precision: auto")
+    project.edit("conf/config.yaml", "precision: fp16", "precision: fp32")
     assert project.repro() == []
     assert project.manifest == before
     project.write("conf/release/default.yaml", {"metadata": {"owner": "search team"}})

@@ -20,7 +20,13 @@ def tuned(tmp_path, rules, knobs=None, overrides=()):
 
 
 def changes(route):
-    defaults = {"precision": "fp32", "spinning": "on", "prepacking": "on", "replay": "off"}
+    defaults = {
+        "precision": "fp32",
+        "fp16_rung": "0",
+        "spinning": "on",
+        "prepacking": "on",
+        "replay": "off",
+    }
     return {name: value for name, value in route.items() if defaults[name] != value}
 
 

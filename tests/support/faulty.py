@@ -86,11 +86,11 @@ def _misbehave(folder):
         def load(self, spec):
             return Session(spec)
 
-    def measure(self, handle, warmup_s, seconds, passes):
+    def measure(self, handle, positions, warmup_s, seconds, passes):
         knobs = self._sessions[handle].spec.knobs
         record("measure", knobs)
         latency = 10 * float(np.prod(rules(knobs, "latency")))
-        return [[latency] * len(self._staged[handle])] * passes
+        return [(position, latency) for position in positions] * passes
 
     cpu.create = lambda name: Backend()
     server.Server.measure = measure

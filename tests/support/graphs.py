@@ -70,11 +70,11 @@ def cnn(size=16):
             flat = Flatten(mean)
             scores = Gemm<transB=1>(flat, w3, b3)
         }}""",
-        w0=normal(32, 3, 3, 3, scale=0.2),
-        w1=normal(32, 32, 3, 3, seed=1, scale=0.06),
-        w2=normal(32, 32, 3, 3, seed=2, scale=0.06),
-        w3=normal(16, 32, scale=0.2),
-        **{f"b{i}": normal(32, seed=i, scale=0.1) for i in range(3)},
+        w0=normal(64, 3, 3, 3, scale=0.2),
+        w1=normal(64, 64, 3, 3, seed=1, scale=0.04),
+        w2=normal(64, 64, 3, 3, seed=2, scale=0.04),
+        w3=normal(16, 64, scale=0.2),
+        **{f"b{i}": normal(64, seed=i, scale=0.1) for i in range(3)},
         b3=normal(16, scale=0.1),
     )
 

@@ -59,7 +59,13 @@ class Project:
         if data is not False and not isinstance(data, Path):
             np.savez(folder / "data.npz", **(data or {"x": graphs.normal(60, 16)}))
             data = folder / "data.npz"
-        overrides = ("backend=ort_cpu", "tune.budget.trials=2", *QUICK, *overrides)
+        overrides = (
+            "backend=ort_cpu",
+            "precision=fp32",
+            "tune.budget.trials=2",
+            *QUICK,
+            *overrides,
+        )
         if with_dvc:
             command(folder, "planforge", "init", ".", "--model", model, "--data", data, *overrides)
         else:

@@ -12,12 +12,15 @@ from planforge.data.prepare import prepare
 from planforge.data.sets import SampleSet
 from planforge.data.settings import DataSettings
 from planforge.graph.facts import Export
-from planforge.precision.calibrate import calibrate
+from planforge.precision.observing import observe
+from planforge.precision.rewriting import Rewriter
 from planforge.precision.variants import VariantWriter
 from planforge.sources.export import export
 from planforge.sources.settings import ModelSettings
 
-TYPED = Dialect(23, ("fp32", "fp16"))
+TYPED = Dialect(23, ("fp32", "fp16", "bf16", "int8", "fp8", "int4"), compiles=True)
+WEAKLY_TYPED = Dialect(17, ("fp32", "fp16", "int8"), compiles=True)
+CPU = Dialect(23, ("fp32", "int8", "int4"), ("fp16",), "unsigned")
 
 
 class Calibrated:
@@ -31,12 +34,17 @@ class Calibrated:
         (folder / "samples").mkdir()
         prepare(DataSettings(path=str(folder / "data.npz")), Path, self.export, folder / "samples")
         self.samples = SampleSet(folder / "samples" / "calibration")
-        self.statistics = calibrate(self.export, self.samples)
+        self.layout = self.samples.facts().layout
+        self.statistics = observe(self.export.graph, self.samples.samples, self.layout, True)
 
-    def variant(self, dialect=TYPED, **knobs):
+    def rewriter(self, dialect=TYPED, pins=None):
+        return Rewriter(self.statistics, dialect, pins or {})
+
+    def variant(self, dialect=TYPED, pins=None, fixed_dims=None, **knobs):
         """The variant's description and its folder."""
         folder = self.folder / f"variant{next(self._count)}"
-        variant = VariantWriter(self.export, self.statistics, dialect)(knobs, folder)
+        writer = VariantWriter(self.export, self.rewriter(dialect, pins), {}, fixed_dims or {})
+        variant = writer(knobs, folder)
         onnx.checker.check_model(folder / "model.onnx", full_check=True)
         return variant, folder
 

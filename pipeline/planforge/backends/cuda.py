@@ -61,6 +61,10 @@ class Device:
         version = _checked(driver.cuDriverGetVersion())
         return f"{version // 1000}.{version % 1000 // 10}"
 
+    @property
+    def free_memory(self) -> int:
+        return int(_checked(driver.cuMemGetInfo()))
+
     def activate(self) -> None:
         """Makes this the calling thread's device."""
         if self._context is None:

@@ -44,6 +44,7 @@ class GpuSession(Session):
         super().__init__(spec)
         self.device = cuda.Device(spec.device)
         self.device.activate()
+        self._free_before = self.device.free_memory
         self.stream = cuda.Stream(spec.stream)
         self._graph_limit = spec.max_cuda_graphs if captures_graphs else 0
         self._replays: dict[tuple[tuple[int, ...], ...], Replay] = {}
@@ -53,6 +54,10 @@ class GpuSession(Session):
     @property
     def captured_graphs(self) -> int:
         return len(self._replays)
+
+    def device_memory(self) -> int:
+        self.device.activate()
+        return max(self._free_before - self.device.free_memory, 0)
 
     def stage(self, feed: Mapping[str, Any]) -> Callable[[], object]:
         profile, arrays = self._admit(feed)

@@ -1,10 +1,12 @@
 """Facts about this machine that cost milliseconds: no CUDA context, no runtime."""
 
+import contextlib
 import ctypes
 import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,18 +26,27 @@ def _read(path: str) -> str:
         return ""
 
 
-def _nvml() -> tuple[str, list[str]]:
-    """The driver's version and the GPUs' names.
-
-    Through ctypes, because the worker's interpreter may have nothing but the runtime.
-    """
+@contextlib.contextmanager
+def _open_nvml() -> Iterator[ctypes.CDLL | None]:
+    """Through ctypes, because the worker's interpreter may have nothing but the runtime."""
     try:
         nvml = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
     except OSError:
-        return "", []
-    if nvml.nvmlInit_v2():
-        return "", []
+        nvml = None
+    if nvml is None or nvml.nvmlInit_v2():
+        yield None
+        return
     try:
+        yield nvml
+    finally:
+        nvml.nvmlShutdown()
+
+
+def _nvml() -> tuple[str, list[str]]:
+    """The driver's version and the GPUs' names."""
+    with _open_nvml() as nvml:
+        if nvml is None:
+            return "", []
         text, count, names = ctypes.create_string_buffer(96), ctypes.c_uint(), []
         nvml.nvmlSystemGetDriverVersion(text, len(text))
         version = text.value.decode()
@@ -46,8 +57,23 @@ def _nvml() -> tuple[str, list[str]]:
                 nvml.nvmlDeviceGetName(handle, text, len(text))
                 names.append(text.value.decode())
         return version, names
-    finally:
-        nvml.nvmlShutdown()
+
+
+def gpu_processes(device: int) -> int:
+    """How many processes compute on this CUDA device. 0 if the driver will not say."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    wanted = visible[device].strip() if device < len(visible) and visible[device] else str(device)
+    handle, count = ctypes.c_void_p(), ctypes.c_uint(0)
+    with _open_nvml() as nvml:
+        if nvml is None or not hasattr(nvml, "nvmlDeviceGetComputeRunningProcesses_v3"):
+            return 0
+        if wanted.isdigit():
+            failed = nvml.nvmlDeviceGetHandleByIndex_v2(int(wanted), ctypes.byref(handle))
+        else:
+            failed = nvml.nvmlDeviceGetHandleByUUID(wanted.encode(), ctypes.byref(handle))
+        if not failed:  # asked for none of them, it reports how many there are
+            nvml.nvmlDeviceGetComputeRunningProcesses_v3(handle, ctypes.byref(count), None)
+    return count.value
 
 
 def driver_version() -> str:

@@ -9,13 +9,22 @@ import numpy as np
 
 from planforge.errors import PlanforgeError
 from planforge.frames import Arrays
-from planforge.routes.knob import Knob
+from planforge.routes.knob import ON_OFF, Knob
 from planforge.shapes.profile import Profile, tightest
 from planforge.shapes.signature import Signature
 
 ONNX_FILE = "model.onnx"
 PLAN_FILE = "model.plan"
 MAX_CUDA_GRAPHS = 32
+
+STATIC_SHAPES = Knob(
+    "static_shapes",
+    "graph",
+    "off",
+    ON_OFF,
+    "Write the dimensions that every profile fixes into the graph.",
+    needs=("fixed_dims",),
+)
 
 
 class Refused(PlanforgeError):
@@ -48,7 +57,7 @@ class Dialect:
     precisions: tuple[str, ...]  # run natively, so worth searching
     on_request: tuple[str, ...] = ()  # accepted when asked for by name
     quantization: Literal["symmetric", "unsigned"] = "symmetric"  # the Q/DQ form that it fuses
-    slow_builds: bool = False  # a build costs more than simulating the graph on the CPU
+    compiles: bool = False  # a build is slow, and writes its knobs into the engine
 
 
 @dataclass(frozen=True)
@@ -96,6 +105,10 @@ class Session(abc.ABC):
         profile, arrays = self._admit(feed)
         return lambda: self._run(profile, arrays)
 
+    def device_memory(self) -> int:
+        """The bytes of GPU memory that the engine has taken so far."""
+        return 0
+
     def _admit(self, feed: Mapping[str, Any]) -> tuple[int, Arrays]:
         signature = self.spec.signature
         signature.check_names(feed)
@@ -124,3 +137,6 @@ class Backend(Protocol):
         """Writes the engine's files into `request.engine.folder`."""
 
     def load(self, spec: EngineSpec) -> Session: ...
+
+    def command(self, request: BuildRequest) -> str | None:
+        """How the runtime's own tool would make this build, if it has such a tool."""

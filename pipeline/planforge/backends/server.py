@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import gc
+import itertools
 import os
 import signal
 import site
@@ -67,31 +68,35 @@ class Server:
     def run(self, handle: int) -> None:
         self.outputs = [self._sessions[handle].run(feed) for feed in self.feeds]
 
+    def command(self, request: object) -> str | None:
+        return self._backend.command(records.parse(BuildRequest, request))
+
+    def device_memory(self, handle: int) -> int:
+        return self._sessions[handle].device_memory()
+
     def stage(self, handle: int) -> None:
-        """Puts the feeds on the device and runs each twice, so no timing sees a first call."""
+        """Puts the feeds on the device and runs each once, so no timing sees a first call."""
         calls = self._staged[handle] = [self._sessions[handle].stage(feed) for feed in self.feeds]
-        for call in calls * 2:
+        for call in calls:
             call()
 
     def measure(
-        self, handle: int, warmup_s: float, seconds: float, passes: int
-    ) -> list[list[float]]:
-        """Milliseconds for each staged call, over at least `passes` passes and `seconds`."""
+        self, handle: int, positions: list[int], warmup_s: float, seconds: float, passes: int
+    ) -> list[tuple[int, float]]:
+        """Times the staged calls at `positions` in turn, for at least `passes` and `seconds`."""
         calls, clock = self._staged[handle], time.perf_counter
-        end, position = clock() + warmup_s, 0
+        end, turns = clock() + warmup_s, itertools.cycle(positions)
         while clock() < end:
-            calls[position % len(calls)]()
-            position += 1
-        timings: list[list[float]] = []
+            calls[next(turns)]()
+        timings: list[tuple[int, float]] = []
         end = clock() + seconds
         gc.disable()
         try:
-            while len(timings) < passes or clock() < end:
-                timings.append([])
-                for call in calls:
+            while len(timings) < passes * len(positions) or clock() < end:
+                for position in positions:
                     start = clock()
-                    call()
-                    timings[-1].append((clock() - start) * 1000)
+                    calls[position]()
+                    timings.append((position, (clock() - start) * 1000))
         finally:
             gc.enable()
         return timings

@@ -99,6 +99,9 @@ class Worker:
     def parse(self, request: BuildRequest) -> None:
         self.request("parse", request=request)
 
+    def command(self, request: BuildRequest) -> str | None:
+        return self.request("command", request=request)[0] or None
+
     def build(self, request: BuildRequest) -> None:
         self.request("build", request=request)
 
@@ -187,6 +190,17 @@ class LoadedEngine:
     def stage(self, feeds: Sequence[Arrays]) -> None:
         self._worker.request("stage", feeds, handle=self._handle)
 
-    def measure(self, warmup_s: float, seconds: float, passes: int) -> list[list[float]]:
-        arguments = {"warmup_s": warmup_s, "seconds": seconds, "passes": passes}
-        return list(self._worker.request("measure", (), handle=self._handle, **arguments)[0])
+    def device_memory(self) -> int:
+        return int(self._worker.request("device_memory", handle=self._handle)[0])
+
+    def measure(
+        self, positions: Sequence[int], warmup_s: float, seconds: float, passes: int
+    ) -> list[tuple[int, float]]:
+        arguments = {
+            "positions": positions,
+            "warmup_s": warmup_s,
+            "seconds": seconds,
+            "passes": passes,
+        }
+        timings = self._worker.request("measure", (), handle=self._handle, **arguments)[0]
+        return [(position, milliseconds) for position, milliseconds in timings]

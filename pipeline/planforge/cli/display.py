@@ -82,6 +82,10 @@ def tuning_display(budget: int | None) -> Iterator[TuningDisplay]:
 def print_summary(manifest: Manifest, changes: Route, folder: Path) -> None:
     backend, latency, gain = manifest.backend, manifest.latency_ms, manifest.speedup
     tuned = f"{latency.tuned:.3f} ms"
+    if manifest.objective == "throughput":
+        tuned += f", {manifest.samples_per_second:,.0f} samples/s"
+    elif manifest.objective != "median":
+        tuned += f" at {manifest.objective}"
     if gain and changes:
         tuned += f", {gain.value:.2f}x (95% interval {gain.low:.2f} to {gain.high:.2f})"
     rows = [
@@ -100,6 +104,8 @@ def print_summary(manifest: Manifest, changes: Route, folder: Path) -> None:
     print()
     print_table(("", ""), rows)
     print()
+    if command := manifest.provenance.get("command"):
+        print(f"To build this route by hand:\n{command}\n")
     header = ("gate", "output", "on", "samples", "value", "limit", "")
     print_table(header, list(map(_gate_row, _one_line_for_corners(manifest.gates))))
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from planforge.cli import routes
 from planforge.cli.reporting import run_and_exit
 from planforge.version import __version__
 
@@ -69,6 +70,10 @@ def doctor(
         state = f"unusable: {found.problem}" if found.problem else "works"
         rows.append((found.name, f"({detail}) {state}" if detail else state))
     print_table(("", ""), rows)
+
+
+app.command()(routes.knobs)
+app.command()(routes.routes)
 
 
 @app.command()

@@ -32,7 +32,7 @@ def corners(
                 if batch := _stack_saved(samples, profile, corner, layout):
                     yield f"{name} batch size", batch
                 continue
-            batch = _derive(samples, shapes, values, layout, f"profile {name}")
+            batch = derive(samples, shapes, values, layout, f"profile {name}")
             try:
                 yield name, with_expected(batch, reference)
             except ReferenceFailed as error:
@@ -54,7 +54,7 @@ def _stack_saved(
     return batch if size and batch.expected and not profile.misfit(batch.feed) else None
 
 
-def _derive(
+def derive(
     samples: Iterable[Sample],
     shapes: dict[str, Shape],
     values: dict[str, Shape],

@@ -71,7 +71,7 @@ def _may_fold(node: ir.Node) -> bool | None:
     return False if walk.op(node) in ("QuantizeLinear", "DequantizeLinear", "") else None
 
 
-def _name_nodes(model: ir.Model) -> None:
+def name_nodes(model: ir.Model) -> None:
     """Unique across subgraphs too, as nodes are pinned and reported by name."""
     editor, seen = Editor(model), set()
     for node in model.graph.all_nodes():
@@ -81,5 +81,5 @@ def _name_nodes(model: ir.Model) -> None:
 
 
 def infer_types(model: ir.Model) -> None:
-    _name_nodes(model)
+    name_nodes(model)
     common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)

@@ -27,11 +27,18 @@ def load(path: Path) -> ir.Model:
     return model
 
 
+def _weights(model: ir.Model) -> list[ir.TensorProtocol]:
+    tensors = (v.const_value for graph in model.graphs() for v in graph.initializers.values())
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+def is_large(model: ir.Model) -> bool:
+    return sum(tensor.nbytes for tensor in _weights(model)) > _INLINE_LIMIT
+
+
 def save(model: ir.Model, folder: Path, side_file: bool = False) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    weights = [value for graph in model.graphs() for value in graph.initializers.values()]
-    size = sum(value.const_value.nbytes for value in weights if value.const_value)
-    if side_file or size > _INLINE_LIMIT:
+    if side_file or is_large(model):
         # Shape inference reads small tensors, and cannot follow them into a side file.
         ir.save(
             model, folder / ONNX_FILE, external_data=f"{ONNX_FILE}.data", size_threshold_bytes=1024
@@ -41,11 +48,8 @@ def save(model: ir.Model, folder: Path, side_file: bool = False) -> None:
 
 
 def save_edited(model: ir.Model, origin: Path, folder: Path) -> None:
-    """Saves a model that was loaded from `origin`, sharing its side file instead of rewriting it."""
-    tensors = [v.const_value for graph in model.graphs() for v in graph.initializers.values()]
-    inline = sum(
-        t.nbytes for t in tensors if t is not None and not isinstance(t, ir.ExternalTensor)
-    )
+    """Saves a model that was loaded from `origin`, linking its side file, not rewriting it."""
+    inline = sum(t.nbytes for t in _weights(model) if not isinstance(t, ir.ExternalTensor))
     if inline > _INLINE_LIMIT:
         save(model, folder)
         return
@@ -56,5 +60,4 @@ def save_edited(model: ir.Model, origin: Path, folder: Path) -> None:
 
 def side_files(model: ir.Model) -> list[str]:
     """The files that hold the model's external weights, relative to its folder."""
-    tensors = [v.const_value for graph in model.graphs() for v in graph.initializers.values()]
-    return sorted({str(t.location) for t in tensors if isinstance(t, ir.ExternalTensor)})
+    return sorted({str(t.location) for t in _weights(model) if isinstance(t, ir.ExternalTensor)})

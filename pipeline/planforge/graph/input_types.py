@@ -32,7 +32,9 @@ def narrow(
         for op_type, numbers in (("Mul", gain), ("Add", offset)) if dtype == "uint8" else ():
             assert value.shape is not None
             layout = (-1, 1, 1) if value.shape[1] in (1, 3) else (-1,)
-            operand = editor.constant(f"{name}/normalize", np.float32(numbers).reshape(layout))
+            operand = editor.constant(
+                f"{name}/normalize", np.array(numbers, np.float32).reshape(layout)
+            )
             step = editor.node(f"{name}/normalize", op_type, [result, operand], wide, value.shape)
             result = editor.after_definition(result, step)
         for reader, index in uses:

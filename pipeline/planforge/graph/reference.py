@@ -30,6 +30,8 @@ class Reference:
             # Higher levels bring the same fused kernels that an engine might get wrong.
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
             options.add_session_config_entry("session.disable_quant_qdq", "1")
+            # Spinning threads would compete with the NumPy work between runs.
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
             try:
                 with refusals():
                     self._session = ort.InferenceSession(

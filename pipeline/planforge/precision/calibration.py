@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from planforge import digests
 from planforge.backends.protocol import Dialect
 from planforge.data.sets import SampleSet
 from planforge.errors import ConfigError
@@ -28,6 +29,15 @@ class Calibration:
     @staticmethod
     def read(folder: Path) -> "Calibration":
         return Calibration(Statistics.read(folder), read_ladders(folder))
+
+    def summary(self, folder: Path) -> dict[str, object]:
+        """For the manifest."""
+        return {
+            "sha256": digests.of_folder(folder),
+            "samples": self.statistics.samples,
+            "dead_tensors": self.statistics.dead_tensors,
+            "ignored_values": self.statistics.ignored,
+        }
 
     def write(self, folder: Path) -> None:
         self.statistics.write(folder)
@@ -65,7 +75,8 @@ def run_calibration(
         statistics = observe(export.runnable, samples.samples, data.layout, for_scales)
     for name, count in list(statistics.ignored.items())[:5]:
         note(f"{count} NaN or infinite values in {name} were left out of its range")
-    rewriter, ladders = Rewriter(statistics, dialect, settings.pin), {}
+    rewriter = Rewriter(statistics, dialect, settings.pin)
+    ladders: dict[str, Ladder] = {}
     for precision in list(wanted):
         if precision in own:  # the graph as it is, with the rest in FP16 where that pays
             ladders |= {precision: Ladder()} if settings.name != "auto" else {}

@@ -1,6 +1,7 @@
 """The precision settings, as axes of the search."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from planforge.backends.protocol import BackendInfo, Dialect
 from planforge.errors import ConfigError
@@ -84,11 +85,7 @@ def graph_axes(
         )
     if "int8" in values and "quantized" not in (traits or ()):
         best = ladders["int8"].knobs if ladders else {}
-        for knob in (
-            ACTIVATIONS if dialect.quantization == "unsigned" else PLACEMENT,
-            CALIBRATION,
-            SMOOTHING,
-        ):
+        for knob in _int8_knobs(dialect):
             if traits is None or knob.matters(traits):
                 when: dict[str, tuple[str, ...]] = {"precision": ("int8",)}
                 if (
@@ -103,9 +100,14 @@ def graph_axes(
     return axes
 
 
-def all_graph_knobs() -> list[Knob]:
-    rungs = map(rung_knob, PRECISION.values[1:])
-    return [PRECISION, *rungs, CALIBRATION, SMOOTHING, ACTIVATIONS, PLACEMENT]
+def all_graph_knobs(dialect: Dialect) -> list[Knob]:
+    values = tuple(p for p in PRECISION.values if p in (*dialect.precisions, *dialect.on_request))
+    knobs = [replace(PRECISION, values=values), *map(rung_knob, values[1:])]
+    return [*knobs, *(_int8_knobs(dialect) if "int8" in values else ())]
+
+
+def _int8_knobs(dialect: Dialect) -> tuple[Knob, ...]:
+    return ACTIVATIONS if dialect.quantization == "unsigned" else PLACEMENT, CALIBRATION, SMOOTHING
 
 
 def _fixed_tf32(name: str, backend: BackendInfo, options: Mapping[str, str]) -> Iterator[Axis]:

@@ -21,7 +21,7 @@ class _Taps:
         self._editor = Editor(model)
 
     def collect(self, graph: ir.Graph) -> dict[ir.Value, str]:
-        found = {}
+        found: dict[ir.Value, str] = {}
         for node in list(graph):
             found |= {v: v.name for v in node.outputs if v.dtype == _FLOAT and v.name}
             bodies = [

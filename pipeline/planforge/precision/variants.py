@@ -1,12 +1,12 @@
 """The exported graph, rewritten as a route's graph knobs say."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from planforge import folders
 from planforge.backends.protocol import Refused
-from planforge.graph import files, walk
+from planforge.graph import files, rewrites, walk
 from planforge.graph.facts import Export, Variant
 from planforge.precision import work
 from planforge.precision.ladder import Ladder
@@ -18,6 +18,7 @@ class VariantWriter:
     export: Export
     rewriter: Rewriter
     ladders: Mapping[str, Ladder]
+    fixed_dims: Mapping[str, int] = field(default_factory=dict)
 
     def recipe(self, knobs: Mapping[str, str]) -> Recipe:
         precision = knobs.get("precision", "fp32")
@@ -41,7 +42,11 @@ class VariantWriter:
                 f"\n  {node.name}: {why}" for node, (_, why) in list(kept.items())[:8]
             )
             raise Refused(f"none of the model's compute can run in {recipe.precision}.{reasons}")
-        if walk.opset(model) == exported_opset and recipe.precision == "fp32":
+        keep_fp32 = tuple(str(value.name) for node in in_fp32 for value in node.outputs)
+        # After the precision, because they rename what the statistics know by name.
+        model = rewrites.apply(model, knobs, self.fixed_dims, rewriter.dialect.max_opset)
+        rewritten = recipe.precision != "fp32" or any(knobs.get(k) == "on" for k in rewrites.KNOBS)
+        if walk.opset(model) == exported_opset and not rewritten:
             folders.link_files(self.export.graph, folder)
         else:
             files.save(model, folder)
@@ -50,5 +55,5 @@ class VariantWriter:
             share,
             tuple(sorted({*share, *filter(None, [half])} - {"fp32"})),
             {walk.name_of(node): f"{level}: {why}" for node, (level, why) in kept.items()},
-            tuple(str(value.name) for node in in_fp32 for value in node.outputs),
+            keep_fp32,
         )

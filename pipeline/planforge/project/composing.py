@@ -7,11 +7,13 @@ from planforge import folders, records
 from planforge.config.compose import Composer
 from planforge.config.params import read_params
 from planforge.config.schema import Settings
+from planforge.data import text_files
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.project import fingerprints, slices
 from planforge.project.probing import Prober
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
+from planforge.routes import trtexec
 from planforge.routes.settings import resolve_options
 from planforge.tuning.target import Host, Target
 
@@ -47,10 +49,22 @@ class Project:
             tuple(backend.plugins),
             settings.profile,
             settings.precision,
-            replace(settings.space, backends=own),
+            replace(
+                settings.space, backends=own, expression=self._expression(settings), route_file=None
+            ),
         )
         target.resolve_space(traits=None)
         return target
+
+    def _expression(self, settings: Settings) -> str | None:
+        """A route file's content goes into the slice, so editing it reruns the search."""
+        path = settings.space.route_file
+        if path is None:
+            return settings.space.expression
+        if settings.space.expression is not None:
+            raise ConfigError("space.route_file", path, "space.expression is set too.", "keep one.")
+        found = self._files.locator(self._files.ids({"space.route_file": path}))(path)
+        return trtexec.join_route_file("".join(text_files.lines(found)))
 
     def compose(self, note: Callable[[str], None]) -> None:
         if overrides := str(self.params.overrides):
@@ -104,6 +118,9 @@ class Project:
         platform = target.host.info.platform
         chosen = " (chosen by backend=auto)" if settings.backend.name == "auto" else ""
         note(f"{name}: {platform.name} {platform.versions['runtime']} on {platform.device}{chosen}")
+        if tune.limits.device_memory_mb and not platform.compute_capability:
+            key, problem = "tune.limits.device_memory_mb", f"{platform.name} uses no GPU."
+            raise ConfigError(key, tune.limits.device_memory_mb, problem, "remove it.")
         plugins = {f"backend.plugins.{index}": path for index, path in enumerate(target.plugins)}
         metrics = self._files.code_ids(settings.gate.code())
         software = self._software(*_GRAPH_LIBRARIES, "onnxruntime")
@@ -112,7 +129,13 @@ class Project:
                 export, settings.precision, target.host.info.dialect, software
             ),
             "tune": slices.TuneSlice(
-                export, target, tune, settings.gate, self._files.ids(plugins) | metrics, software
+                export,
+                target,
+                tune,
+                settings.gate,
+                self._files.ids(plugins) | metrics,
+                self._files.ids(tune.local_files()),
+                software,
             ),
             "validate": slices.ValidateSlice(
                 export, target.host, settings.gate, tune.deadline_seconds, metrics, software

@@ -12,12 +12,12 @@ from planforge import records
 class Memory:
     """Losing it costs only time, so a damaged file counts as empty."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
         self._path = path
         self._changed = False
         self._entries: dict[str, Any] = {}
         with contextlib.suppress(OSError, ValueError):
-            self._entries = dict(json.loads(path.read_bytes()))
+            self._entries = dict(json.loads(path.read_bytes())) if path else {}
 
     def get(self, key: str) -> Any:
         return self._entries.get(key)
@@ -27,7 +27,7 @@ class Memory:
         self._changed = True
 
     def save(self) -> None:
-        if self._changed:
+        if self._changed and self._path:
             records.write_atomically(self._path, json.dumps(self._entries).encode())
             self._changed = False
 

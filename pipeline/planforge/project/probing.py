@@ -79,8 +79,8 @@ def _build_and_run(worker: Worker, device: int) -> None:
 class Prober:
     """Probes take seconds, so each is remembered until the machine or the installation changes."""
 
-    def __init__(self, cache: Path, code: str) -> None:
-        self._memory = Memory(cache / "backends.json")
+    def __init__(self, cache: Path | None, code: str) -> None:
+        self._memory = Memory(cache / "backends.json" if cache else None)
         self._machine = [hardware.inventory(), [os.environ.get(v) for v in _ENVIRONMENT], code]
         self._this_run: dict[str, Probe] = {}
 

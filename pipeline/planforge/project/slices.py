@@ -49,7 +49,8 @@ class TuneSlice:
     target: Target
     tune: TuneSettings
     gate: GateSettings
-    files: dict[str, str]
+    files: dict[str, str]  # those that measurements depend on
+    earlier_logs: dict[str, str]
     software: Software
 
 

@@ -18,7 +18,7 @@ from planforge.runtime.manifest import (
     Manifest,
 )
 from planforge.runtime.verify import verify
-from planforge.trials.results import Shortlist, Trial, Verdict
+from planforge.trials.results import Shortlist, Trial, Verdict, write_trials
 from planforge.version import __version__
 
 
@@ -41,6 +41,7 @@ def write_release(
         for name in shortlist.plugins:
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(finalists / name, folder / name)
+        write_trials(folder / "trials.jsonl", trials)
         (folder / "report.html").write_text(report.render(manifest, trials), encoding="utf-8")
         records.write(folder / MANIFEST_FILE, replace(manifest, files=digests.of_each_file(folder)))
         return verify(folder)
@@ -63,6 +64,8 @@ def _manifest(
         ),
         route=winner.route,
         latency_ms=Latency(shortlist.default_latency_ms, winner.latency_ms),
+        objective=shortlist.objective,
+        samples_per_second=shortlist.samples_per_call * 1000 / winner.latency_ms,
         speedup=winner.speedup,
         precision_share=winner.precision_share,
         kept_high=winner.kept_high,
@@ -75,6 +78,7 @@ def _manifest(
         provenance={
             "planforge": __version__,
             "git_commit": _git_commit(),
+            "command": winner.command,
             **shortlist.provenance,
             **verdict.provenance,
         },

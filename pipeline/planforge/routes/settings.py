@@ -3,9 +3,11 @@
 import graphlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from planforge.errors import ConfigError, choices
 from planforge.records import plain
+from planforge.routes import trtexec
 from planforge.routes.knob import Knob, Written
 from planforge.routes.space import Axis, Space
 
@@ -29,6 +31,12 @@ class SpaceSettings:
     """Knob to a value (fixed), a list (searched), `{values, first, when}`, or null (left out)."""
     backends: dict[str, dict[str, Entry]] = field(default_factory=dict)
     """The same, for one backend each. `knobs` wins over these."""
+    compiler: list[str] = field(default_factory=list)
+    """Patterns for TensorRT's compiler knobs to search over their values. `*` takes them all."""
+    expression: str | None = None
+    """Compiler knobs in trtexec's syntax, such as `-a=[on|off] -b=2`."""
+    route_file: str | None = None
+    """A trtexec route file, instead of `expression`."""
 
 
 def resolve_options(options: Mapping[str, Written], knobs: Sequence[Knob]) -> dict[str, str]:
@@ -50,19 +58,24 @@ def resolve_space(
     options: Mapping[str, str],
     graph_axes: Sequence[Axis],
     traits: Collection[str] | None,
+    graph_knobs: Sequence[Knob] = (),
 ) -> Space:
     """Without the model's `traits`, every knob is taken to matter.
 
-    `graph_axes` come from the precision settings. A space may narrow them but not widen them.
+    `graph_axes` come from the precision settings. A space may narrow them but not widen them, and
+    what it says of the other `graph_knobs` does not apply to this target.
     """
     axes = {axis.name: axis for axis in graph_axes}
-    known = {knob.name: knob for knob in (*knobs, *(axis.knob for axis in graph_axes))}
+    known = {
+        knob.name: knob for knob in (*knobs, *graph_knobs, *(axis.knob for axis in graph_axes))
+    }
     for name, value in options.items():
         _require_usable(f"backend.options.{name}", value, known[name], traits or ())
     sections = {f"space.backends.{backend}": settings.backends.get(backend, {})}
     sections["space.knobs"] = settings.knobs
     entries = {n: (f"{key}.{n}", e) for key, knobs in sections.items() for n, e in knobs.items()}
     notes = []
+    compiler = _compiler_axes(settings, backend, knobs, entries)
     for name, (key, entry) in entries.items():
         knob = _find(key, plain(entry), name, known)
         if entry is None:
@@ -72,14 +85,45 @@ def resolve_space(
             _require_usable(key, axis.start, knob, traits or ())
         if name in axes:
             axes[name] = _narrow(key, axis, axes[name])
+        elif knob in graph_knobs:
+            continue
         elif name in options:
             notes.append(f"{name} is not searched: backend.options sets it")
         elif obstacle := knob.obstacle(traits or ()):
             notes.append(f"{name} is not offered: {obstacle}")
         elif len(axis.values) == 1 or traits is None or knob.matters(traits):
             axes[name] = axis
+    axes |= {axis.name: axis for axis in compiler if axis.name not in (*entries, *options)}
     constants = {name: options.get(name, knob.default) for name, knob in known.items()}
     return Space(_in_order(axes, constants), notes)
+
+
+def _compiler_axes(
+    settings: SpaceSettings, backend: str, knobs: Sequence[Knob], entries: Mapping[str, object]
+) -> list[Axis]:
+    database = [knob for knob in knobs if knob.layer == "compiler"]
+    asked = settings.compiler or settings.expression or [n for n in entries if n.startswith("-")]
+    if asked and not database:
+        problem = f"the knob database of this {backend} is empty, so it has no compiler knobs."
+        fix = "use TensorRT 11.1 or later on Linux, or a space without them."
+        raise ConfigError("space", asked, problem, fix)
+    axes: dict[str, Axis] = {}
+    for pattern in settings.compiler:
+        # An open knob has no list of values to search.
+        found = [
+            k
+            for k in database
+            if len(k.values) > 1 and fnmatchcase(k.name[1:], pattern.lstrip("-"))
+        ]
+        if not found:
+            fix = "see `planforge knobs` for the names."
+            raise ConfigError("space.compiler", pattern, "it matches no compiler knob.", fix)
+        axes |= {knob.name: Axis(knob, knob.values, knob.default, knob.default) for knob in found}
+    if settings.expression is not None:
+        axes |= {
+            axis.name: axis for axis in trtexec.parse_expression(settings.expression, database)
+        }
+    return list(axes.values())
 
 
 def _find(key: str, written: object, name: str, known: Mapping[str, Knob]) -> Knob:
@@ -125,7 +169,9 @@ def _narrow(key: str, asked: Axis, allowed: Axis) -> Axis:
     start = allowed.start if allowed.start in values else values[0]
     guesses = (asked.guess if asked.guess != asked.start else allowed.guess, start)
     guess = next(value for value in guesses if value in values)
-    return Axis(asked.knob, values, start, guess, {**allowed.when, **asked.when})
+    if allowed.ladder:
+        values = tuple(value for value in allowed.values if value in values)
+    return replace(allowed, values=values, start=start, guess=guess, when=allowed.when | asked.when)
 
 
 def _in_order(axes: dict[str, Axis], constants: Mapping[str, str]) -> list[Axis]:

@@ -88,6 +88,8 @@ class Manifest:
     backend: BackendRecord
     route: dict[str, str]
     latency_ms: Latency
+    objective: str  # what `latency_ms` is: median, p90, p95, p99, or the mean for throughput
+    samples_per_second: float
     speedup: Estimate | None
     precision_share: dict[str, float]
     kept_high: dict[str, str]

@@ -1,12 +1,13 @@
 """The ranges of shapes that an engine is built for."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from planforge.errors import PlanforgeError
-from planforge.shapes.signature import Shape, format_shape
+from planforge.shapes.signature import Shape, Signature, format_shape
 
 CORNERS = ("min", "opt", "max")
 
@@ -37,10 +38,6 @@ class Profile:
     shapes: dict[str, Range]  # for every input
     values: dict[str, Range] = field(default_factory=dict)  # for every shape tensor
 
-    @property
-    def is_static(self) -> bool:
-        return all(r.min == r.max for r in (*self.shapes.values(), *self.values.values()))
-
     def misfit(self, feed: Mapping[str, Any]) -> str | None:
         """Why `feed` lies outside this profile, or None if it is inside."""
         for name, allowed in self.shapes.items():
@@ -70,3 +67,14 @@ def tightest(profiles: Sequence[Profile], feed: Mapping[str, Any]) -> int:
             "Pass a shape in that range, or widen the profile and build again."
         )
     return fitting[0] if len(fitting) == 1 else min(fitting, key=lambda i: profiles[i].looseness())
+
+
+def fixed_dims(profiles: Sequence[Profile], signature: Signature) -> dict[str, int]:
+    """The model's dynamic dimensions that have one and the same size in every profile."""
+    sizes: dict[str, set[int]] = {}
+    for profile, spec in itertools.product(profiles, signature.inputs):
+        allowed = profile.shapes[spec.name]
+        for dim, low, high in zip(spec.dims, allowed.min, allowed.max, strict=True):
+            if isinstance(dim, str):
+                sizes.setdefault(dim, set()).update((low, high))
+    return {dim: min(found) for dim, found in sizes.items() if len(found) == 1}

@@ -19,6 +19,7 @@ WriteVariant = Callable[[Mapping[str, str], Path], Variant]
 @dataclass(frozen=True)
 class Built:
     sha256: str
+    size: int
     variant: Variant
     seconds: float
 
@@ -55,25 +56,29 @@ class EngineStore:
                 records.write(partial / "variant.json", variant)
         return records.read(Variant, folder / "variant.json")
 
-    def build(self, route: Route, worker: Worker) -> Built:
+    def request(self, route: Route) -> BuildRequest:
         variant = self.variant(route)
         # Whether a timing cache's keys cover the compiler's knobs is not documented.
-        spec = self.spec(route)
         cache_name = digests.of_value([self.space.part(route, "compiler"), self.template.knobs])
-        start = time.monotonic()
+        return BuildRequest(
+            str(self._graph_folder(route) / "files"),
+            self.spec(route),
+            variant.node_names,
+            variant.reduced_precisions,
+            variant.keep_fp32,
+            str(self.timing_caches / f"{cache_name}.cache"),
+        )
+
+    def build(self, route: Route, worker: Worker) -> Built:
+        start, request = time.monotonic(), self.request(route)
         with folders.atomic(self._engine_folder(route)) as partial:
-            (partial / "files").mkdir()
-            worker.build(
-                BuildRequest(
-                    str(self._graph_folder(route) / "files"),
-                    replace(spec, folder=str(partial / "files")),
-                    variant.node_names,
-                    variant.reduced_precisions,
-                    variant.keep_fp32,
-                    str(self.timing_caches / f"{cache_name}.cache"),
-                )
+            files = partial / "files"
+            files.mkdir()
+            worker.build(replace(request, engine=replace(request.engine, folder=str(files))))
+            size = sum(file.stat().st_size for file in files.iterdir())
+            built = Built(
+                digests.of_folder(files), size, self.variant(route), time.monotonic() - start
             )
-            built = Built(digests.of_folder(partial / "files"), variant, time.monotonic() - start)
             records.write(partial / "built.json", built)
         return built
 

@@ -4,16 +4,18 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from planforge import records
 from planforge.backends.protocol import Platform
+from planforge.errors import PlanforgeError
 from planforge.runtime.manifest import Estimate, GateResult, Rejection
 from planforge.search.strategy import Status
 from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature
 
 TRIAL_LOG_VERSION = 1
+TrialStatus = Status | Literal["slow"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Trial:
     format_version: int
     index: int
     route: dict[str, str]
-    status: Status
+    status: TrialStatus
     latency_ms: float | None
     seconds: float
     build_seconds: float
@@ -38,7 +40,13 @@ def write_trials(path: Path, trials: Iterable[Trial]) -> None:
 
 
 def read_trials(path: Path) -> list[Trial]:
-    return [records.parse(Trial, json.loads(line)) for line in path.read_bytes().splitlines()]
+    try:
+        lines = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+        if any(line["format_version"] > TRIAL_LOG_VERSION for line in lines):
+            raise PlanforgeError(f"{path} is from a later version of planforge. Upgrade.")
+        return [records.parse(Trial, line) for line in lines]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise PlanforgeError(f"{path} is not a trial log ({error!r}). Copy it again.") from None
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ class Finalist:
     speedup: Estimate | None
     precision_share: dict[str, float]
     kept_high: dict[str, str]
+    command: str | None  # how the runtime's own tool builds it
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,8 @@ class Shortlist:
     signature: Signature
     profiles: tuple[Profile, ...]
     default_latency_ms: float | None
+    objective: str
+    samples_per_call: float
     finalists: tuple[Finalist, ...]
     provenance: dict[str, Any]
 

@@ -1,23 +1,23 @@
 """One trial: build, time and score a route in the worker."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from planforge import digests
 from planforge.accuracy.gate import Gate
 from planforge.backends.protocol import Refused, Unavailable
-from planforge.backends.worker import Crashed, TimedOut, Worker
+from planforge.backends.worker import Crashed, LoadedEngine, TimedOut, Worker
 from planforge.data.sample import Sample
-from planforge.frames import Arrays
 from planforge.routes.route import Route
-from planforge.trials import timing
 from planforge.trials.engines import EngineStore
 from planforge.trials.settings import TimingSettings
+from planforge.trials.timing import Workload
 from planforge.trials.trial import Failure, Measurement
 
 ENGINE_FAULTS = (Refused, Crashed, TimedOut)
+_LEAST_CALLS = 8
 
 
 @dataclass(frozen=True)
@@ -26,22 +26,22 @@ class Runner:
     engines: EngineStore
     gate: Gate
     batches: Iterable[Sample]
-    workload: Sequence[Arrays]
+    workload: Workload
     timing: TimingSettings
     logs: Path
 
-    def measure(self, route: Route) -> Measurement:
+    def measure(self, route: Route, too_slow_ms: float) -> Measurement:
+        """A route that is slower than `too_slow_ms` at first sight is dropped there."""
         start, result = time.monotonic(), Measurement(dict(route), 0.0)
         try:
             if (built := self.engines.find(route)) is None:
                 built = self.engines.build(route, self.worker)
                 result = replace(result, build_seconds=built.seconds)
-            result = replace(result, engine=built.sha256, variant=built.variant)
+            result = replace(
+                result, engine=built.sha256, engine_bytes=built.size, variant=built.variant
+            )
             with self.worker.load(self.engines.spec(route)) as engine:
-                engine.stage(self.workload)
-                passes = engine.measure(self.timing.warmup_seconds, self.timing.seconds, passes=3)
-                scores = self.gate.measure(self.batches, engine.run)
-            result = replace(result, latency_ms=timing.latency(passes), scores=tuple(scores))
+                result = self._examine(engine, result, too_slow_ms)
             self.worker.take_log()
         except Unavailable:
             raise  # no fault of this route
@@ -49,6 +49,24 @@ class Runner:
             result = replace(result, failure=_failure(error), message=self._keep_log(route, error))
             self.worker.stop()
         return replace(result, seconds=time.monotonic() - start)
+
+    def _examine(
+        self, engine: LoadedEngine, result: Measurement, too_slow_ms: float
+    ) -> Measurement:
+        workload, everything = self.workload, self.workload.everything()
+        engine.stage(workload.feeds)
+        passes = -(-_LEAST_CALLS // len(everything))
+        timings = engine.measure(everything, self.timing.warmup_seconds, 0, max(passes // 2, 1))
+        if workload.latency(timings) > too_slow_ms:
+            return replace(result, latency_ms=workload.latency(timings), dropped=True)
+        timings += engine.measure(everything, 0, self.timing.seconds, max(passes // 2, 1))
+        return replace(
+            result,
+            latency_ms=workload.latency(timings),
+            noise=workload.noise(timings),
+            scores=tuple(self.gate.measure(self.batches, engine.run)),
+            device_bytes=engine.device_memory(),
+        )
 
     def _keep_log(self, route: Route, error: Exception) -> str:
         self.logs.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -7,5 +8,21 @@ class TimingSettings:
     """The least time for which a trial is timed."""
     warmup_seconds: float = 0.2
     """How long the engine runs before that."""
-    batches: int = 16
-    """How many batches of real samples are cycled through, if their shapes differ."""
+    batches: int = 48
+    """The most batches of real samples to cycle through, if their shapes differ."""
+
+
+@dataclass(frozen=True)
+class MixSettings:
+    dims: dict[str, int]
+    """Sizes by dimension name. Those left out are at the first profile's `opt`."""
+    weight: float = 1
+    """How often this shape occurs, relative to the others."""
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings:
+    metric: Literal["median", "p90", "p95", "p99", "throughput"] = "median"
+    """What the search minimizes. `throughput` is the mean time of a call, stalls included."""
+    mix: list[MixSettings] = field(default_factory=list)
+    """Shapes to time. Without any: the samples' own shapes, at each profile's `opt` batch size."""

@@ -19,6 +19,10 @@ class Measurement:
     failure: Failure | None = None
     message: str = ""
     engine: str | None = None  # the hash of its files
+    engine_bytes: int = 0
+    device_bytes: int = 0
     latency_ms: float | None = None
+    noise: float = 0.0  # the relative spread between repeats of the timing
+    dropped: bool = False  # clearly slow after a few timings, so its accuracy was not measured
     scores: tuple[Score, ...] = ()
     variant: Variant | None = None

@@ -1,8 +1,9 @@
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Literal
 
 from planforge.errors import ConfigError
-from planforge.trials.settings import TimingSettings
+from planforge.trials.settings import ObjectiveSettings, TimingSettings
 
 
 @dataclass(frozen=True)
@@ -14,12 +15,26 @@ class BudgetSettings:
 
 
 @dataclass(frozen=True)
+class LimitSettings:
+    latency_ms: float | None = None
+    """The most that the objective may come to."""
+    engine_mb: float | None = None
+    """The most that the engine's files may hold, in units of 2^20 bytes."""
+    device_memory_mb: float | None = None
+    """The most GPU memory that the loaded engine may take."""
+
+
+@dataclass(frozen=True)
 class TuneSettings:
-    search: Literal["auto"] = "auto"
-    """The search strategy."""
+    search: Literal["auto", "random", "fast", "full", "mixed", "mixed-fast"] = "auto"
+    """The search strategy. The last four are trtexec's."""
     budget: BudgetSettings = field(default_factory=BudgetSettings)
+    objective: ObjectiveSettings = field(default_factory=ObjectiveSettings)
+    limits: LimitSettings = field(default_factory=LimitSettings)
     seed: int = 0
     """Seeds the search, and the order in which finalists are timed."""
+    warm_start: str | None = None
+    """A copy of an earlier release, or of its `trials.jsonl`. Its best routes are tried first."""
     finalists: int = 3
     """How many of the fastest routes are timed again and kept for validation."""
     deadline_seconds: float = 1800
@@ -34,8 +49,20 @@ class TuneSettings:
             "deadline_seconds": self.deadline_seconds,
             "timing.seconds": self.timing.seconds,
             "timing.batches": self.timing.batches,
+            **{f"limits.{name}": limit for name, limit in vars(self.limits).items()},
+            **{f"objective.mix.{i}.weight": e.weight for i, e in enumerate(self.objective.mix)},
         }.items():
             if value is not None and not value > 0:
                 raise ConfigError(
                     f"tune.{key}", value, "it is not positive.", "use a number above 0."
                 )
+        if self.warm_start and PurePath(self.warm_start).parts[:1] in (("build",), ("releases",)):
+            problem = "the pipeline rewrites that folder."
+            raise ConfigError("tune.warm_start", self.warm_start, problem, "name a copy elsewhere.")
+
+    def local_files(self) -> dict[str, str]:
+        """Config key -> path."""
+        if not self.warm_start:
+            return {}
+        is_log = self.warm_start.endswith(".jsonl")
+        return {"tune.warm_start": self.warm_start if is_log else f"{self.warm_start}/trials.jsonl"}

@@ -1,11 +1,12 @@
 """What is built, and for which runtime."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from planforge.backends.protocol import BackendInfo
-from planforge.precision.knobs import graph_axes
+from planforge.precision.knobs import all_graph_knobs, graph_axes
+from planforge.precision.ladder import Ladder
 from planforge.precision.settings import PrecisionSettings
 from planforge.routes.settings import SpaceSettings, resolve_space
 from planforge.routes.space import Space
@@ -30,10 +31,18 @@ class Target:
     precision: PrecisionSettings
     space: SpaceSettings
 
-    def resolve_space(self, traits: Collection[str] | None) -> Space:
+    def resolve_space(
+        self,
+        traits: Collection[str] | None,
+        ladders: Mapping[str, Ladder] | None = None,
+        first_rungs: Mapping[str, int] | None = None,
+    ) -> Space:
         info = self.host.info
-        axes = graph_axes(self.precision, info, self.options)
-        return resolve_space(self.space, info.platform.name, info.knobs, self.options, axes, traits)
+        axes = graph_axes(self.precision, info, self.options, traits, ladders, first_rungs)
+        unused = all_graph_knobs(info.dialect)
+        return resolve_space(
+            self.space, info.platform.name, info.knobs, self.options, axes, traits, unused
+        )
 
 
 @dataclass(frozen=True)

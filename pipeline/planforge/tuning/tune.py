@@ -1,17 +1,14 @@
 """The tune stage: from an exported graph to a ranked shortlist of engines."""
 
-import shutil
-import statistics
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
-from planforge import digests, folders, records
+from planforge import digests
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
-from planforge.accuracy.verdicts import closest_miss
+from planforge.backends import hardware
 from planforge.backends.protocol import EngineSpec
 from planforge.backends.worker import Worker
 from planforge.data import batching
@@ -22,18 +19,20 @@ from planforge.errors import PlanforgeError
 from planforge.graph.facts import Export
 from planforge.graph.reference import Reference
 from planforge.locating import Locate
-from planforge.precision.statistics import Statistics
+from planforge.precision.calibration import Calibration
+from planforge.precision.rewriting import Rewriter
 from planforge.precision.variants import VariantWriter
 from planforge.routes.route import Route
-from planforge.search import greedy
-from planforge.search.comparison import speedup
+from planforge.routes.space import Space
+from planforge.search import strategies
+from planforge.shapes.profile import fixed_dims
 from planforge.shapes.settings import resolve_profiles
 from planforge.trials import timing
 from planforge.trials.engines import EngineStore
 from planforge.trials.journal import Journal
-from planforge.trials.results import Finalist, Shortlist, write_trials
+from planforge.trials.results import Shortlist, read_trials, write_trials
 from planforge.trials.runner import Runner
-from planforge.tuning import playoff
+from planforge.tuning import advice, screening, shortlist
 from planforge.tuning.loop import DEFAULT, Loop, Progress
 from planforge.tuning.settings import TuneSettings
 from planforge.tuning.target import Target, TargetFolder
@@ -54,56 +53,81 @@ class Tuning:
 
     def run(self) -> Shortlist:
         host, model, data = self.target.host, self.export.facts(), self.selection.facts()
-        space = self.target.resolve_space(model.traits)
+        profiles = resolve_profiles(self.target.profiles, model.signature)
+        plugins = tuple(str(self.locate(path).resolve()) for path in self.target.plugins)
         template = EngineSpec(
-            "",
-            model.signature,
-            resolve_profiles(self.target.profiles, model.signature),
-            self.target.options,
-            host.device,
-            tuple(str(self.locate(path).resolve()) for path in self.target.plugins),
+            "", model.signature, profiles, self.target.options, host.device, plugins
         )
         gate = Gate.of(self.gate, model.signature, data.layout, data.class_outputs)
-        for note in space.notes:
-            self.progress.note(note)
-        provenance = {
+        calibration = Calibration.read(self.folder.calibration)
+        rewriter = Rewriter(calibration.statistics, host.info.dialect, self.target.precision.pin)
+        writer = VariantWriter(
+            self.export, rewriter, calibration.ladders, fixed_dims(profiles, model.signature)
+        )
+        provenance: dict[str, object] = {
             "model": {"sha256": model.sha256, "source": model.source},
             "selection": {"sha256": data.sha256, "samples": data.samples},
-            "calibration": {"sha256": digests.of_folder(self.folder.calibration)},
+            "calibration": calibration.summary(self.folder.calibration),
         }
         # Everything that a measurement depends on, other than its route.
-        context = [provenance, template.profiles, template.knobs, host.info, self.code]
-        work = (
-            self.cache
-            / "searches"
-            / digests.of_value([context, gate.measured, self.settings.timing])
-        )
+        context = [provenance, profiles, template.knobs, rewriter.pinned, host.info, self.code]
+        context += [gate.measured, self.settings.timing, self.settings.objective]
+        work = self.cache / "searches" / digests.of_value(context)
         work.mkdir(parents=True, exist_ok=True)
-        writer = VariantWriter(
-            self.export, Statistics.read(self.folder.calibration), host.info.dialect
+        with FileLock(work / "lock"):
+            batches = SampleFile(work / "batches.bin")
+            try:
+                self._write_batches(template, batches)
+                return self._search(work, template, gate, writer, batches, provenance)
+            finally:
+                batches.path.unlink(missing_ok=True)
+
+    def _search(
+        self,
+        work: Path,
+        template: EngineSpec,
+        gate: Gate,
+        writer: VariantWriter,
+        batches: SampleFile,
+        provenance: dict[str, object],
+    ) -> Shortlist:
+        host, settings = self.target.host, self.settings
+        workload = timing.workload(
+            self.selection.samples,
+            template.signature,
+            template.profiles,
+            gate.layout,
+            settings.objective,
+            settings.timing.batches,
         )
+        space = self._space(writer, gate, batches)
         timing_caches = self.cache / "timing" / digests.of_value(host.info.platform)
         engines = EngineStore(work, space, template, writer, timing_caches)
-        worker = Worker(host.info.platform.name, host.python, self.settings.deadline_seconds)
-        with FileLock(work / "lock"), worker:
-            batches = self._write_batches(template, SampleFile(work / "batches.bin"))
-            samples, rules = self.selection.samples, self.settings.timing
-            workload = timing.workload(samples, template.profiles, data.layout, rules)
-            runner = Runner(worker, engines, gate, batches, workload, rules, work / "logs")
-            loop = Loop(
-                space, runner, Journal(work / "journal.jsonl"), self.settings, self.progress
+        search = strategies.start(
+            settings.search, space, settings.seed, settings.budget.trials, self._warm_start()
+        )
+        self._warn_if_shared(ours=0)
+        with Worker(host.info.platform.name, host.python, settings.deadline_seconds) as worker:
+            runner = Runner(
+                worker, engines, gate, batches, workload, settings.timing, work / "logs"
             )
+            journal = Journal(work / "journal.jsonl")
+            loop = Loop(space, runner, journal, settings, self.progress, host.info.dialect.compiles)
             try:
-                loop.run(greedy.search(space))
-                finalists = _built_finalists(loop)
+                loop.run(search)
+                finalists = shortlist.built_finalists(loop)
             finally:
                 write_trials(self.folder.trials, loop.trials.values())
-                batches.path.unlink()
-            shortlist = self._shortlist(loop, finalists, provenance)
-            engines.keep_only([DEFAULT, *finalists], graphs=())
-        return shortlist
+            if not finalists:
+                raise PlanforgeError(advice.why_nothing_passed(loop, writer.ladders))
+            self._warn_if_shared(ours=1)
+            result = shortlist.write_shortlist(
+                loop, finalists, self.target, self.folder, provenance
+            )
+        engines.keep_only([DEFAULT, *finalists], graphs=())
+        return result
 
-    def _write_batches(self, template: EngineSpec, file: SampleFile) -> SampleFile:
+    def _write_batches(self, template: EngineSpec, file: SampleFile) -> None:
         """Also finds out, before any build, whether the profiles fit the model and the samples."""
         samples, layout = self.selection.samples, self.selection.facts().layout
         reference = Reference(self.export.runnable)
@@ -111,86 +135,43 @@ class Tuning:
         file.write(batching.with_expected(batch, reference) for batch in fitted)
         for _ in corners(samples, template.profiles, layout, reference):
             pass
-        return file
 
-    def _shortlist(self, loop: Loop, finalists: list[Route], provenance: object) -> Shortlist:
-        engines, has_default = loop.runner.engines, loop.trials[DEFAULT].latency_ms is not None
-        timed = list(dict.fromkeys([*finalists, DEFAULT] if has_default else finalists))
-        self.progress.note(f"timing {len(timed)} engines side by side")
-        rounds = playoff.retime(loop.runner, timed, self.settings.seed)
-        entries = []
-        with folders.atomic(self.folder.finalists) as folder:
-            for route in playoff.rank(finalists, loop.space.baseline, rounds):
-                built = engines.find(route)
-                assert built
-                name = built.sha256[:16]
-                if not (folder / name).exists():
-                    folders.link_files(Path(engines.spec(route).folder), folder / name)
-                share = dict(built.variant.precision_share)
-                tf32 = "tf32" in self.target.host.info.dialect.precisions
-                if "fp32" in share and tf32 and engines.spec(route).knobs.get("tf32") != "off":
-                    share["tf32"] = share.pop("fp32")
-                entries.append(
-                    Finalist(
-                        name,
-                        built.sha256,
-                        loop.space.values(route),
-                        dict(route),
-                        statistics.median(rounds[route]),
-                        speedup(rounds[DEFAULT], rounds[route]) if has_default else None,
-                        share,
-                        built.variant.kept_high,
-                    )
-                )
-            template = engines.template
-            shortlist = Shortlist(
-                self.target.host.info.platform,
-                self.target.options,
-                _copy_plugins(template.plugins, folder),
-                template.signature,
-                template.profiles,
-                statistics.median(rounds[DEFAULT]) if has_default else None,
-                tuple(entries),
-                records.plain(provenance),
+    def _space(self, writer: VariantWriter, gate: Gate, batches: SampleFile) -> Space:
+        traits = (*self.export.facts().traits, *["fixed_dims"] * bool(writer.fixed_dims))
+        ladders, first_rungs = dict(writer.ladders), {}
+        precisions = self.target.resolve_space(traits, ladders).axes["precision"].values
+        for precision in precisions if self.target.host.info.dialect.compiles else ():
+            if precision not in ladders:
+                continue
+            rung = screening.first_passing_rung(writer, precision, gate, batches)
+            first_rungs[precision] = len(ladders[precision].rungs) - 1 if rung is None else rung
+            if (
+                rung is None
+                and precision != "fp16"
+                and len(precisions) > 1
+                and precision != precisions[0]
+            ):
+                del ladders[precision]
+                self.progress.note(f"{precision} is not built: in simulation no rung passes")
+            elif rung is not None:
+                self.progress.note(f"{precision}: rung {rung} is the first to pass in simulation")
+        space = self.target.resolve_space(traits, ladders, first_rungs)
+        for note in space.notes:
+            self.progress.note(note)
+        return space
+
+    def _warm_start(self) -> list[Route]:
+        logs = [self.locate(path) for path in self.settings.local_files().values()]
+        passed = [trial for log in logs for trial in read_trials(log) if trial.status == "passed"]
+        return [Route(trial.route) for trial in sorted(passed, key=lambda t: t.latency_ms or 0)]
+
+    def _warn_if_shared(self, ours: int) -> None:
+        host = self.target.host
+        if (
+            host.info.platform.compute_capability
+            and (n := hardware.gpu_processes(host.device)) > ours
+        ):
+            self.progress.note(
+                f"warning: {n - ours} other process(es) are using GPU {host.device}, so timings "
+                "may be off and a slower route may win"
             )
-            records.write(folder / self.folder.shortlist.name, shortlist)
-        return shortlist
-
-
-def _built_finalists(loop: Loop) -> list[Route]:
-    """A finalist whose engine was deleted is built and measured again, which may unseat it."""
-
-    def is_stale(route: Route) -> bool:
-        built, trial = loop.runner.engines.find(route), loop.trials[route]
-        return trial.latency_ms is not None and (built is None or built.sha256 != trial.engine)
-
-    while stale := [route for route in (*loop.finalists(), DEFAULT) if is_stale(route)]:
-        loop.attempt(stale[0], again=True)
-    if not loop.finalists():
-        raise PlanforgeError(_why_nothing_passed(loop))
-    return loop.finalists()
-
-
-def _why_nothing_passed(loop: Loop) -> str:
-    tried = {r: t for r, t in loop.trials.items() if r != DEFAULT or r == loop.space.baseline}
-    counts = ", ".join(f"{n} {s}" for s, n in Counter(t.status for t in tried.values()).items())
-    closest = closest_miss(trial.gates for trial in tried.values())
-    route, trial = list(tried.items())[closest or 0]
-    if closest is None:
-        detail = f"Route `{route!r}`: {trial.message}\nLogs are in {loop.runner.logs}."
-    else:
-        detail = (
-            f"The closest miss was `{route!r}`: {trial.message}.\n"
-            "Fix: allow a higher precision, or loosen the gate if that loss is acceptable."
-        )
-    return f"no route passed ({counts}), so nothing is released. {detail}"
-
-
-def _copy_plugins(paths: tuple[str, ...], folder: Path) -> tuple[str, ...]:
-    names = tuple(f"plugins/{Path(path).name}" for path in paths)
-    if len(set(names)) < len(names):
-        raise PlanforgeError("two of backend.plugins have the same file name. Rename one.")
-    for path, name in zip(paths, names, strict=True):
-        (folder / name).parent.mkdir(exist_ok=True)
-        shutil.copyfile(path, folder / name)
-    return names

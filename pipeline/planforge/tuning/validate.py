@@ -20,10 +20,12 @@ from planforge.data.store import SampleFile
 from planforge.errors import PlanforgeError
 from planforge.graph.facts import Export, lowest_precision
 from planforge.graph.reference import Reference
+from planforge.precision.ladder import read_ladders
 from planforge.routes.route import Route
 from planforge.runtime.manifest import GateResult, Rejection
 from planforge.trials.results import Finalist, Shortlist, Verdict
 from planforge.trials.runner import ENGINE_FAULTS
+from planforge.tuning import advice
 from planforge.tuning.target import Host, TargetFolder
 
 _REPEATED_BATCHES = 4
@@ -69,7 +71,7 @@ class Validation:
         raise PlanforgeError(
             "no finalist passed validation, so nothing is released. The closest miss was "
             f"`{Route(shortlist.finalists[closest].changes)!r}`: {rejected[closest].reason}.\n"
-            "Fix: allow a higher precision, or loosen the gate if that loss is acceptable."
+            + advice.fix_for(rejected[closest].route, read_ladders(self.folder.calibration))
         )
 
     def _judge(

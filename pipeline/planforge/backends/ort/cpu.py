@@ -72,6 +72,9 @@ class OrtCpu:
     def build(self, request: BuildRequest) -> None:
         session.build(request)
 
+    def command(self, request: BuildRequest) -> str | None:
+        return None
+
     def load(self, spec: EngineSpec) -> Session:
         return CpuSession(spec)
 

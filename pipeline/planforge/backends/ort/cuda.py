@@ -156,6 +156,9 @@ class OrtCuda:
     def build(self, request: BuildRequest) -> None:
         session.build(request)
 
+    def command(self, request: BuildRequest) -> str | None:
+        return None
+
     def load(self, spec: EngineSpec) -> Session:
         self._preload()
         return CudaSession(spec)

@@ -9,7 +9,7 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from planforge import folders
-from planforge.backends.protocol import ONNX_FILE, BuildRequest, EngineSpec, Refused
+from planforge.backends.protocol import ONNX_FILE, STATIC_SHAPES, BuildRequest, EngineSpec, Refused
 from planforge.routes.knob import ON_OFF, Knob
 
 MAX_OPSET = 23
@@ -21,6 +21,14 @@ _LEVELS = {
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
 }
 SESSION_KNOBS = (
+    STATIC_SHAPES,
+    *(
+        Knob(name, "graph", "off", ON_OFF, text, needs=("attention",))
+        for name, text in (
+            ("fused_attention", "Rewrite spelt-out attention into MultiHeadAttention."),
+            ("transformer_fusions", "Apply the fusions of onnxruntime.transformers."),
+        )
+    ),
     Knob("graph_optimization", "builder", "all", tuple(_LEVELS), "The graph optimization level."),
     Knob("memory_pattern", "builder", "on", ON_OFF, "Plan one allocation for each input shape."),
     Knob(

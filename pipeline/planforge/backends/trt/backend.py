@@ -15,10 +15,11 @@ from planforge.backends.protocol import (
     Session,
     Unavailable,
 )
-from planforge.backends.trt import builder, compat
+from planforge.backends.trt import builder, compat, trtexec
 from planforge.backends.trt.knobs import live_knobs
 from planforge.backends.trt.library import Library
 from planforge.backends.trt.session import PlanSession
+from planforge.routes.trtexec import read_knobs
 
 
 class TensorRt:
@@ -44,8 +45,12 @@ class TensorRt:
         gpu = self._gpu(device)
         # Without a GPU, TensorRT-RTX can build for any that it supports.
         precisions = compat.precisions(self._library.trt, gpu.compute_capability if gpu else (8, 9))
-        dialect = Dialect(compat.max_opset(self._library.trt), precisions, slow_builds=True)
-        return BackendInfo(self.platform(device), dialect, live_knobs(self._library))
+        dialect = Dialect(compat.max_opset(self._library.trt), precisions, compiles=True)
+        knobs = live_knobs(self._library)
+        if hasattr(self._library.trt.IBuilderConfig, "all_build_routes"):
+            config = self._open_builder(device).create_builder_config()
+            knobs += read_knobs(config.all_build_routes)
+        return BackendInfo(self.platform(device), dialect, knobs)
 
     def _open_builder(self, device: int) -> Any:
         """Kept between builds: creating one loads gigabytes of kernels."""
@@ -63,6 +68,9 @@ class TensorRt:
 
     def build(self, request: BuildRequest) -> None:
         builder.build(self._library, self._open_builder(request.engine.device), request)
+
+    def command(self, request: BuildRequest) -> str | None:
+        return trtexec.command(self._library, request)
 
     def load(self, spec: EngineSpec) -> Session:
         return PlanSession(self._library, spec)

@@ -9,8 +9,9 @@ from typing import Any
 from planforge import records
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, BuildRequest, Refused
 from planforge.backends.trt import compat
-from planforge.backends.trt.knobs import TACTIC_SOURCES, live_knobs
+from planforge.backends.trt.knobs import TACTIC_SOURCES, build_route, live_knobs
 from planforge.backends.trt.library import Library
+from planforge.routes import trtexec
 from planforge.routes.knob import with_defaults
 from planforge.shapes.profile import Profile
 
@@ -68,7 +69,20 @@ def _configure(library: Library, builder: Any, network: Any, request: BuildReque
     except (PolygraphyException, RuntimeError) as error:
         raise library.refusal(f"refused the settings: {error}") from None
     (config.set_flag if knobs["tf32"] == "on" else config.clear_flag)(trt.BuilderFlag.TF32)
+    if route := build_route(knobs):
+        _set_build_route(config, route)
     return config
+
+
+def _set_build_route(config: Any, route: str) -> None:
+    """TensorRT raises for no bad route: it builds an illegal value as if it were the default."""
+    known = trtexec.read_knobs(getattr(config, "all_build_routes", ""))
+    if not known:
+        raise Refused("this TensorRT has no compiler knobs. They came with 11.1, on Linux.")
+    trtexec.parse_expression(route, known)
+    config.build_route = route
+    if config.build_route.split() != route.split():
+        raise Refused(f"TensorRT was given the route {route!r}, but holds {config.build_route!r}.")
 
 
 def _config_arguments(trt: Any, knobs: Mapping[str, str]) -> dict[str, Any]:

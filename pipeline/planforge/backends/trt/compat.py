@@ -87,3 +87,12 @@ def failed_node(error: Any, node_names: tuple[str, ...]) -> str:
     if hasattr(error, "node_name"):
         return str(error.node_name())
     return node_names[error.node()] if 0 <= error.node() < len(node_names) else ""
+
+
+def trtexec_flags(trt: Any, request: BuildRequest, cuda_graph: bool) -> list[str]:
+    if not hasattr(trt.BuilderFlag, "FP16"):  # from 11 on, strong typing and graphs are the default
+        return [] if cuda_graph else ["--noCudaGraph"]
+    flags = ["--useCudaGraph"] if cuda_graph else []
+    if is_strongly_typed(trt):
+        return [*flags, "--stronglyTyped"]
+    return [*flags, *(f"--{precision}" for precision in request.precisions)]

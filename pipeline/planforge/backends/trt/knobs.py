@@ -1,9 +1,12 @@
 """TensorRT's builder settings, as knobs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from planforge.backends.gpu import CUDA_GRAPH, TF32
+from planforge.backends.protocol import STATIC_SHAPES
 from planforge.backends.trt.library import Library
+from planforge.routes import trtexec
 from planforge.routes.knob import ON_OFF, Knob
 
 # The libraries are off, as they are from TensorRT 10 on.
@@ -22,6 +25,7 @@ def _builder(name: str, values: str, text: str) -> Knob:
 
 
 KNOBS = (
+    STATIC_SHAPES,
     CUDA_GRAPH,
     TF32,
     Knob("optimization_level", "builder", "3", tuple("012345"), "How hard the builder searches."),
@@ -82,3 +86,8 @@ def live_knobs(library: Library) -> tuple[Knob, ...]:
         else:
             knobs.append(knob)
     return tuple(knobs)
+
+
+def build_route(knobs: Mapping[str, str]) -> str:
+    """The compiler's knobs are those whose names start with a dash."""
+    return trtexec.spell({name: value for name, value in knobs.items() if name.startswith("-")})

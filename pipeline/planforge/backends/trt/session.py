@@ -53,6 +53,7 @@ class PlanSession(GpuSession):
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise library.refusal("could not load the plan")
+        self._plan_size = len(plan)
         names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
         kinds = {name: self._engine.get_tensor_dtype(name).name for name in names}
         self._dtypes = {name: np.dtype(_DTYPES.get(k, k.lower())) for name, k in kinds.items()}
@@ -61,6 +62,10 @@ class PlanSession(GpuSession):
         self._contexts: dict[int, Any] = {}
         self._outputs = cuda.Buffers()
         self._late: dict[str, Any] = {}
+
+    def device_memory(self) -> int:
+        """Weights and activations. Unlike the driver's count, other processes cannot disturb it."""
+        return self._plan_size + compat.scratch_size(self._engine)
 
     def _configure_rtx(self) -> Any:
         trt, config = self._library.trt, self._engine.create_runtime_config()
