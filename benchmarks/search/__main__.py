@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--search", nargs="+", choices=names, default=names)
     parser.add_argument("--first-seed", type=int, default=_FIRST_SEED)
     parser.add_argument("--seeds", type=int, default=200, help="the claims table takes 5x as many")
-    parser.add_argument("--tpe-seeds", type=int, default=10, help="the same, for the slow TPE")
+    parser.add_argument("--tpe-seeds", type=int, default=20, help="the same, for the slow TPE")
     options = parser.parse_args()
     if min(options.seeds, options.tpe_seeds) < 2:
         parser.error("a standard error takes at least 2 seeds")

@@ -27,8 +27,8 @@ def report(seeds: dict[str, range]) -> Iterator[str]:
     titles = " | ".join(variant.title for variant in VARIANTS)
     yield f"| Search | Budget | Seeds | {titles} | Builds | Idle knobs |"
     yield "|---" * (5 + len(VARIANTS)) + "|"
-    rows: list[tuple[str, int | None]] = [(name, BUILDS) for name in seeds]
-    rows += [("auto", 16), ("auto", 35), ("auto", None), ("fast", None), ("mixed-fast", None)]
+    rows = [(name, BUILDS) for name in seeds]
+    rows += [("auto", 16), ("auto", 35)]
     for name, trials in rows:
         if name not in seeds:
             continue
@@ -36,7 +36,7 @@ def report(seeds: dict[str, range]) -> Iterator[str]:
         cells = [_mean([share for share, _, _ in column]) for column in runs]
         _, idle, builds = zip(*runs[0], strict=True)
         cells += [f"{statistics.fmean(builds):.0f}", f"{statistics.median(idle):.0f}"]
-        yield f"| `{name}` | {trials or 'none'} | {len(seeds[name])} | {' | '.join(cells)} |"
+        yield f"| `{name}` | {trials} | {len(seeds[name])} | {' | '.join(cells)} |"
     yield "\nBuilds (mean) and idle knobs in the shipped route (median) are for the standard case."
 
 
