@@ -5,18 +5,9 @@ import pytest
 from planforge.backends.worker import WorkerBug
 from planforge.errors import PlanforgeError
 from support import faulty
-from support.projects import Project
+from support.faulty import tuned
 
 OFF = {"spinning": "off"}
-
-
-def tuned(tmp_path, rules, knobs=None, overrides=()):
-    python = faulty.interpreter(tmp_path / "worker", rules)
-    overrides = [f"backend.python={python}", "tune.budget.trials=20", "precision=fp32", *overrides]
-    project = Project(tmp_path / "project", overrides=overrides)
-    knobs = knobs or {"spinning": ["on", "off"], "prepacking": ["on", "off"]}
-    project.write("conf/space/quick.yaml", {"knobs": knobs})
-    return project
 
 
 def changes(route):

@@ -1,24 +1,10 @@
-import json
-
 import pytest
 
 from planforge.errors import PlanforgeError
 from planforge.routes.space import Space
 from planforge.routes.trtexec import join_route_file, parse_expression, read_knobs, spell
+from support.tensorrt11 import DATABASE
 
-DATABASE = json.dumps(
-    {
-        "tuner_options": [
-            {"option": name, "allowed_values": f"{name}={allowed}", "default_value": default}
-            for name, allowed, default in (
-                ("-fold", "[on|off]", "on"),
-                ("-tile:size", "[s|m|l]", "m"),
-                ("-depth", "int32_t", "4"),
-                ("-lanes", "[2|4|...]", "2"),
-            )
-        ]
-    }
-)
 KNOBS = read_knobs(DATABASE)
 
 

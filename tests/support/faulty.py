@@ -13,16 +13,31 @@ import time
 from pathlib import Path
 
 
-def interpreter(folder, rules=(), driver=None):
+def interpreter(folder, rules=(), driver=None, database="", compiles=False):
     """Returns the value for `backend.python`. Calling it again changes the rules in place."""
     folder.mkdir(exist_ok=True)
-    (folder / "rules.json").write_text(json.dumps({"rules": list(rules), "driver": driver}))
+    config = {"rules": list(rules), "driver": driver, "database": database, "compiles": compiles}
+    (folder / "rules.json").write_text(json.dumps(config))
     script = folder / "python"
     text = f'#!/bin/sh\n# driver {driver}\nexec "{sys.executable}" "{__file__}" "{folder}" "$@"\n'
     if not script.exists() or script.read_text() != text:
         script.write_text(text)
         script.chmod(0o755)
     return str(script)
+
+
+def tuned(tmp_path, rules, knobs=None, overrides=()):
+    """A project that searches two knobs, with such a worker in `tmp_path / "worker"`."""
+    from support.projects import Project  # the worker runs this file, and needs none of that
+
+    python = interpreter(tmp_path / "worker", rules)
+    project = Project(
+        tmp_path / "project",
+        overrides=[f"backend.python={python}", "tune.budget.trials=20", *overrides],
+    )
+    knobs = knobs or {"spinning": ["on", "off"], "prepacking": ["on", "off"]}
+    project.write("conf/space/quick.yaml", {"knobs": knobs})
+    return project
 
 
 def events(folder, kind):
@@ -38,6 +53,7 @@ def _misbehave(folder):
     from planforge.backends import server
     from planforge.backends.ort import cpu
     from planforge.routes.knob import Knob
+    from planforge.routes.trtexec import read_knobs
 
     config = json.loads((folder / "rules.json").read_text())
 
@@ -70,10 +86,13 @@ def _misbehave(folder):
             replay = Knob("replay", "runtime", "off", ("off", "on"), "Stands in for cuda_graph.")
             versions = info.platform.versions | {"driver": str(config["driver"])}
             platform = dataclasses.replace(info.platform, versions=versions)
-            return dataclasses.replace(info, knobs=(*info.knobs, replay), platform=platform)
+            dialect = dataclasses.replace(info.dialect, compiles=config["compiles"])
+            knobs = (*info.knobs, replay, *read_knobs(config["database"]))
+            return dataclasses.replace(info, knobs=knobs, platform=platform, dialect=dialect)
 
         def build(self, request):
             record("build", request.engine.knobs)
+            record("timing_cache", request.timing_cache)
             for fault in rules(request.engine.knobs, "build"):
                 if fault == "segfault":
                     os.kill(os.getpid(), signal.SIGSEGV)

@@ -4,22 +4,11 @@ import pytest
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import CheckSettings, GateSettings
 from planforge.data.layout import Layout
-from planforge.data.sample import Row, Sample
 from planforge.errors import ConfigError
 from planforge.shapes.signature import Signature, TensorSpec
+from support.judging import judge
 
 METRICS = ["l0", "l1", "l2", "lInf", "cosine", "relative"]
-
-
-def judge(actual, expected, checks=None, feed=None, layout=None):
-    expected = {name: np.asarray(a) for name, a in expected.items()}
-    outputs = tuple(TensorSpec(name, a.dtype.name, a.shape) for name, a in expected.items())
-    count = len(next(iter(expected.values())))
-    rows = tuple(Row(f"sample {i}") for i in range(count))
-    batch = Sample(feed or {"x": np.zeros((count, 1))}, rows, expected=expected)
-    gate = Gate.of(GateSettings(checks or {}), Signature((), outputs), layout or Layout())
-    scores = gate.measure([batch], lambda _: {name: np.asarray(a) for name, a in actual.items()})
-    return gate.judge(scores, "acceptance")
 
 
 @pytest.mark.parametrize(

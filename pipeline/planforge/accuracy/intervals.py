@@ -18,7 +18,8 @@ def of_accuracy(ours: Array, theirs: Array) -> Bounds:
     won, lost = ((np.sum(a & ~b) + 1) / count for a, b in ((ours, theirs), (theirs, ours)))
     margin = _Z * math.sqrt((won + lost - (won - lost) ** 2) / count)
     centre = float(np.mean(theirs) + won - lost)
-    return max(centre - margin, 0.0), min(centre + margin, 1.0)
+    # One sample more below: with only a handful of changes, `proven` would be too bold.
+    return max(centre - margin - 1 / count, 0.0), min(centre + margin, 1.0)
 
 
 def of_share(hits: float, count: int) -> Bounds:

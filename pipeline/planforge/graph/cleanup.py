@@ -2,6 +2,7 @@
 
 import logging
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
@@ -82,4 +83,33 @@ def name_nodes(model: ir.Model) -> None:
 
 def infer_types(model: ir.Model) -> None:
     name_nodes(model)
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
+    infer = common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)
+    infer(model)
+    plugins = filter(walk.is_plugin, model.graph.all_nodes())
+    untyped = [value for node in plugins for value in node.outputs if value.type is None]
+    for value in untyped:
+        if dtype := _type_by_use(value, walk.opset(model), depth=8):
+            value.dtype = dtype
+    if untyped:
+        infer(model)
+
+
+def _type_by_use(value: ir.Value, opset: int, depth: int) -> ir.DataType | None:
+    """Inference stops at a plugin, but an op that reads its result may tie it to a known type."""
+    if value.dtype is not None or not depth:
+        return value.dtype
+    for node, index in value.uses():
+        if not walk.op(node):
+            continue
+        schema = onnx.defs.get_schema(node.op_type, opset)
+        kind = schema.inputs[min(index, len(schema.inputs) - 1)].type_str
+        sides = ((node.inputs, schema.inputs, 0), (node.outputs, schema.outputs, depth - 1))
+        for values, formals, further in sides:
+            for other, formal in zip(values, formals, strict=False):
+                if (
+                    other
+                    and formal.type_str == kind
+                    and (found := _type_by_use(other, opset, further))
+                ):
+                    return found
+    return None

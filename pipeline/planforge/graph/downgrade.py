@@ -79,6 +79,7 @@ def _definition(node: ir.Node, source: int, target: int) -> ir.Function:
         proto = schema.function_body
     if not proto.node:
         raise _refusal(node, target, "it has no definition in older ops")
+    del proto.output[len(node.outputs) :]  # optional ones are listed, but not computed
     return ir.serde.deserialize_function(proto)
 
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from planforge.frames import Array
+from planforge.graph import walk
 
 
 class Editor:
@@ -26,12 +27,16 @@ class Editor:
         self._taken.add(name)
         return name
 
-    def constant(self, wish: str, content: Array | ir.TensorProtocol) -> ir.Value:
-        """An initializer of the main graph, which subgraphs can see too."""
+    def constant(
+        self, wish: str, content: Array | ir.TensorProtocol, beside: ir.Node | None = None
+    ) -> ir.Value:
+        """An initializer of the main graph, which subgraphs can see too, or of `beside`'s graph."""
         name = self.fresh(wish)
         tensor = ir.tensor(content, name=name)
         value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
-        self.model.graph.register_initializer(value)
+        graph = self.model.graph if beside is None else beside.graph
+        assert graph is not None
+        graph.register_initializer(value)
         return value
 
     def node(
@@ -83,6 +88,20 @@ class Editor:
             )
             value = self.after_definition(value, node)
         return value
+
+    def feed_rounded(self, reader: ir.Node, index: int, rounded: ir.Value) -> None:
+        """Runtimes fuse Q/DQ with a node only within one graph, so a subgraph gets its own."""
+        dequantize = rounded.producer()
+        if dequantize is not None and dequantize.graph is not reader.graph:
+            quantize = walk.present_inputs(dequantize)[0].producer()
+            assert quantize is not None
+            rounded = walk.present_inputs(quantize)[0]
+            for step in (quantize, dequantize):
+                dtype, grid = step.outputs[0].dtype, step.inputs[1:]
+                rounded = self.before(
+                    reader, step.op_type, rounded, *grid, dtype=dtype, **step.attributes
+                )
+        reader.replace_input_with(index, rounded)
 
     def supersede(self, old: ir.Value, new: ir.Value) -> None:
         """`new` takes over the name, type and readers of `old`, so statistics still apply."""

@@ -34,8 +34,8 @@ def quantize(editor: Editor, sites: Sequence[Site], for_fp16: bool) -> None:
         restored = editor.before(
             site.node,
             "DequantizeLinear",
-            editor.constant(f"{site.weight.name}/steps", packed),
-            editor.constant(f"{site.weight.name}/scale", np.ascontiguousarray(scale)),
+            editor.constant(f"{site.weight.name}/steps", packed, site.node),
+            editor.constant(f"{site.weight.name}/scale", np.ascontiguousarray(scale), site.node),
             dtype=ir.DataType.FLOAT,
             shape=site.weight.shape,
             axis=1 - site.axis,

@@ -32,7 +32,7 @@ class SymmetricQuantizer:
         for site in sites:
             self._quantize_input(site.node, 0)
             peaks = scales.channel_peaks(site.weights, site.axis)
-            site.node.replace_input_with(1, self._pair(site.weight, peaks, axis=site.axis))
+            self._editor.feed_rounded(site.node, 1, self._pair(site.weight, peaks, axis=site.axis))
         if fuse_residuals:
             self._extend_to_neighbours({site.node.outputs[0] for site in sites if site.is_conv})
 
@@ -60,7 +60,7 @@ class SymmetricQuantizer:
             if value not in self._pairs:
                 low, high = self._statistics.range(value.name, self._method, unsigned=False)
                 self._pairs[value] = self._pair(value, np.array(max(high, -low)))
-            node.replace_input_with(index, self._pairs[value])
+            self._editor.feed_rounded(node, index, self._pairs[value])
 
     def _pair(self, value: ir.Value, peaks: Array, **axis: int) -> ir.Value:
         editor = self._editor

@@ -86,7 +86,7 @@ class UnsignedQuantizer:
     def _stored(self, node: ir.Node, index: int, steps: Array, scale: Array, axis: int) -> None:
         editor, name = self._editor, walk.present_inputs(node)[index].name
         parts = {"steps": steps, "scale": scale, "zero": np.zeros(scale.shape, steps.dtype)}
-        operands = (editor.constant(f"{name}/{part}", array) for part, array in parts.items())
+        operands = (editor.constant(f"{name}/{part}", array, node) for part, array in parts.items())
         node.replace_input_with(
             index, editor.before(node, "DequantizeLinear", *operands, dtype=_FLOAT, axis=axis)
         )
@@ -94,7 +94,7 @@ class UnsignedQuantizer:
     def _quantize_statically(self, site: Site) -> None:
         node = site.node
         activation = self._round(walk.present_inputs(node)[0])
-        node.replace_input_with(0, activation)
+        self._editor.feed_rounded(node, 0, activation)
         step, bias = self._grids[activation][0], walk.constant(walk.input_at(node, 2))
         # A nearly dead channel's own scale would make its bias overflow 32 bits.
         least = 0.0 if bias is None else np.abs(bias.reshape(-1)) / (step * _LARGEST_BIAS)

@@ -1,7 +1,6 @@
 """An ONNX graph and a route, built into a plan."""
 
 import glob
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -47,8 +46,9 @@ def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, A
 
 
 def _configure(library: Library, builder: Any, network: Any, request: BuildRequest) -> Any:
-    # Polygraphy chooses between the two libraries once, as it is imported.
-    os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1" if library.is_rtx else "0"
+    import polygraphy.config
+
+    polygraphy.config.USE_TENSORRT_RTX = library.is_rtx  # read as its backend is imported
     from polygraphy.backend.trt import CreateConfig
     from polygraphy.exception import PolygraphyException
 
