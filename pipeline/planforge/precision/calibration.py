@@ -19,6 +19,7 @@ from planforge.precision.settings import PrecisionSettings
 from planforge.precision.statistics import Statistics
 
 _NEED_SCALES = ("int8", "fp8")
+_LEAST_SHARE = 0.02  # of the compute, for a precision to be worth a trial
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ def run_calibration(
         elif "plugins" in traits:  # ONNX Runtime cannot simulate it
             ladders[precision] = Ladder()
         elif ladder := sensitivity.measure(rewriter, export.graph, samples, precision, traits):
+            share = sum(group.work for group in ladder.groups)
+            if settings.name == "auto" and precision not in HALVES and 0 < share < _LEAST_SHARE:
+                drop(precision, f"it applies to {share:.1%} of the compute", "")
+                continue
             ladders[precision] = ladder
             note(f"{precision}: {len(ladder.groups)} groups measured, {len(ladder.rungs)} rungs")
         else:

@@ -24,6 +24,7 @@ def count(values: Array) -> Array:
 def threshold(counts: Array, peak: float, method: str, levels: int) -> float:
     """The magnitude at which to clip, when `levels` steps lie between zero and it."""
     used = np.flatnonzero(counts[1:]) + 1  # zeros are exact under any scale
+    used = used[_EDGES[used] <= peak]  # the range may leave out values that cannot matter
     if method == "max" or not used.size:
         return peak
     weights, tops = counts[used].astype(np.float64), np.minimum(_EDGES[used + 1], peak)

@@ -25,7 +25,7 @@ SMOOTHING = Knob(
     "off",
     ("off", "0.5", "0.75"),
     "How much of the activations' outliers moves into the weights.",
-    needs=("attention",),
+    needs=("attention", "conv"),
 )
 ACTIVATIONS = Knob(
     "activations",
@@ -48,6 +48,13 @@ PLACEMENT = Knob(
 def rung_knob(precision: str) -> Knob:
     text = f"Each rung keeps more of the sensitive nodes above {precision}."
     return Knob(f"{precision}_rung", "graph", "0", tuple(map(str, range(RUNGS))), text)
+
+
+def smoothing_strengths(traits: Collection[str] | None) -> tuple[str, ...]:
+    """The strongest is for transformers' outliers. On convolutions it fits calibration alone."""
+    if traits is None or "attention" in traits:
+        return SMOOTHING.values
+    return SMOOTHING.values[: 2 if "conv" in traits else 1]
 
 
 def wanted_precisions(settings: PrecisionSettings, dialect: Dialect) -> tuple[str, ...]:
@@ -96,7 +103,11 @@ def graph_axes(
                 ):
                     when["activations"] = ("static",)
                 first = best.get(knob.name, knob.default)
-                axes.append(Axis(knob, knob.values, first, first, when))
+                # Between convolutions, smoothing changes only the numbers in the graph.
+                free = knob is SMOOTHING and traits is not None and "attention" not in traits
+                remedy = free or knob is CALIBRATION
+                offered = smoothing_strengths(traits) if knob is SMOOTHING else knob.values
+                axes.append(Axis(knob, offered, first, first, when, remedy=remedy))
     return axes
 
 

@@ -115,9 +115,11 @@ class Rewriter:
         chosen = [site for site in self._sites(model, recipe.precision) if site.node not in kept]
         for_fp16 = self.half_for(recipe.precision) is not None and walk.opset(model) >= 19
         if recipe.precision == "int8" and recipe.smoothing != "off":
-            chosen, statistics = smoothing.smooth(
-                editor, chosen, statistics, float(recipe.smoothing)
-            )
+            smoother = smoothing.Smoother(editor, statistics, float(recipe.smoothing))
+            nodes = {site.node for site in chosen}
+            smoother.smooth(sites.find(model), nodes)
+            chosen = [site for site in sites.find(model) if site.node in nodes]
+            statistics = smoother.statistics
         if recipe.precision == "int4":
             int4.quantize(editor, chosen, for_fp16)
         elif self.dialect.quantization == "unsigned":

@@ -11,7 +11,7 @@ from planforge.data.sample import Sample
 from planforge.data.sets import SampleSet
 from planforge.graph import files, walk
 from planforge.precision import histogram, ladder, work
-from planforge.precision.knobs import SMOOTHING
+from planforge.precision.knobs import smoothing_strengths
 from planforge.precision.ladder import Group, Ladder
 from planforge.precision.rewriting import HALVES, Recipe, Rewriter
 from planforge.precision.simulation import simulator
@@ -66,7 +66,7 @@ def _options(precision: str, rewriter: Rewriter, traits: Sequence[str]) -> Itera
     if precision != "int8":
         yield {}
         return
-    for smoothing in SMOOTHING.values if SMOOTHING.matters(traits) else ["off"]:
+    for smoothing in smoothing_strengths(traits):
         # A smoothed tensor is always scaled by its peak.
         for method in histogram.METHODS if smoothing == "off" else ["max"]:
             yield {"calibration": method, "smoothing": smoothing}

@@ -16,8 +16,11 @@ _NARROWEST = 16
 class Site:
     node: ir.Node
     activation: ir.Value
-    weight: ir.Value
     axis: int  # of the weight's output channels
+
+    @property
+    def weight(self) -> ir.Value:
+        return walk.present_inputs(self.node)[1]
 
     @property
     def name(self) -> str:
@@ -46,10 +49,10 @@ def _site(node: ir.Node) -> Site | None:
         return None
     if kind == "Conv" or (kind == "ConvTranspose" and attribute("group", 1) == 1):
         axis = int(kind == "ConvTranspose")
-        return Site(node, activation, weight, axis) if shape[axis] >= _NARROWEST else None
+        return Site(node, activation, axis) if shape[axis] >= _NARROWEST else None
     if kind in ("MatMul", "Gemm") and len(shape) == 2 and min(shape) >= _NARROWEST:
         plain = not attribute("transA", 0) and node.attributes.get_float("alpha", 1) == 1
-        return Site(node, activation, weight, 1 - attribute("transB", 0)) if plain else None
+        return Site(node, activation, 1 - attribute("transB", 0)) if plain else None
     return None
 
 
@@ -59,13 +62,25 @@ def after_activation(value: ir.Value) -> ir.Value:
     return reader.outputs[0] if reader and walk.op(reader) in ("Relu", "Clip") else value
 
 
-def observed_tensors(model: ir.Model) -> dict[str, bool]:
-    """The tensors that some placement may quantize -> whether a matrix product reads it."""
+def observed_tensors(model: ir.Model) -> dict[str, int]:
+    """The tensors that some placement may quantize -> the axis of their channels."""
     sites = find(model)
     near_convs = {after_activation(site.node.outputs[0]) for site in sites if site.is_conv}
     near_convs |= {site.activation for site in sites if site.is_conv}
     for node in model.graph.all_nodes():
         if walk.op(node) in POOLS | {"Add"} and any(value in near_convs for value in node.inputs):
             near_convs.update(walk.present_inputs(node), [after_activation(node.outputs[0])])
-    observed = {walk.name_of(value): False for value in near_convs if value.const_value is None}
-    return observed | {walk.name_of(site.activation): True for site in sites if not site.is_conv}
+    observed = {walk.name_of(value): 1 for value in near_convs if value.const_value is None}
+    return observed | {walk.name_of(site.activation): -1 for site in sites if not site.is_conv}
+
+
+def rectified_addends(model: ir.Model) -> list[tuple[str, str]]:
+    """Each convolution's result that goes only into a sum and a ReLU, with the other addend."""
+    found = []
+    for site in find(model):
+        result = site.node.outputs[0]
+        add = walk.sole_consumer(result) if site.is_conv else None
+        if add and walk.op(add) == "Add" and walk.op(walk.sole_consumer(add.outputs[0])) == "Relu":
+            others = (v for v in walk.present_inputs(add) if v is not result)
+            found += [(walk.name_of(result), walk.name_of(other)) for other in others]
+    return found

@@ -19,10 +19,11 @@ class Statistics:
     ignored: dict[str, int] = field(default_factory=dict)
     # Multiply-accumulates by node, over all the samples.
     work: dict[str, float] = field(default_factory=dict)
-    # For the tensors that may be quantized, without padding: magnitudes, and the lowest and
-    # highest value, in each channel if a matrix product reads the tensor.
+    # For the tensors that may be quantized, without padding: magnitudes, each channel's lowest
+    # and highest value, and the second moments that guide the rounding of weights.
     histograms: Arrays = field(default_factory=dict)
     extremes: Arrays = field(default_factory=dict)
+    moments: Arrays = field(default_factory=dict)
 
     def range(self, name: str, method: str, unsigned: bool) -> tuple[float, float]:
         """The lowest and highest value to keep. Zero is always within them."""
@@ -39,16 +40,18 @@ class Statistics:
     @staticmethod
     def read(folder: Path) -> "Statistics":
         with (folder / "histograms.bin").open("rb") as stream:
-            sparse, extremes = frames.read(stream)[1]
+            sparse, extremes, moments = frames.read(stream)[1]
         histograms = {name: _dense(*pairs) for name, pairs in sparse.items()}
         plain = records.read(Statistics, folder / "statistics.json")
-        return replace(plain, histograms=histograms, extremes=extremes)
+        return replace(plain, histograms=histograms, extremes=extremes, moments=moments)
 
     def write(self, folder: Path) -> None:
-        records.write(folder / "statistics.json", replace(self, histograms={}, extremes={}))
+        records.write(
+            folder / "statistics.json", replace(self, histograms={}, extremes={}, moments={})
+        )
         sparse = {n: np.stack([np.flatnonzero(c), c[c > 0]]) for n, c in self.histograms.items()}
         with (folder / "histograms.bin").open("wb") as stream:
-            frames.write(stream, None, [sparse, self.extremes])
+            frames.write(stream, None, [sparse, self.extremes, self.moments])
 
 
 def _dense(bins: Array, counts: Array) -> Array:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from planforge.frames import Array
 from planforge.graph import walk
 from planforge.graph.edit import Editor
-from planforge.precision import scales
+from planforge.precision import rounding, scales
 from planforge.precision.sites import POOLS, Site, after_activation
 from planforge.precision.statistics import Statistics
 
@@ -31,10 +31,23 @@ class SymmetricQuantizer:
     def quantize(self, sites: Sequence[Site], fuse_residuals: bool) -> None:
         for site in sites:
             self._quantize_input(site.node, 0)
-            peaks = scales.channel_peaks(site.weights, site.axis)
-            self._editor.feed_rounded(site.node, 1, self._pair(site.weight, peaks, axis=site.axis))
+            scale = self._scale(scales.channel_peaks(site.weights, site.axis))
+            weight = self._pair(self._on_grid(site, scale), scale, axis=site.axis)
+            self._editor.feed_rounded(site.node, 1, weight)
         if fuse_residuals:
             self._extend_to_neighbours({site.node.outputs[0] for site in sites if site.is_conv})
+
+    def _scale(self, peaks: Array) -> Array:
+        return scales.scale(peaks, self._largest, self._for_fp16)
+
+    def _on_grid(self, site: Site, scale: Array) -> ir.Value:
+        """TensorRT rounds float weights itself, to the nearest step. So they are put on ours."""
+        moments = self._statistics.moments.get(rounding.moments_key(site) or "")
+        if moments is None or self._dtype != ir.DataType.INT8:
+            return site.weight
+        steps = rounding.steps(site, scale, self._largest, moments)
+        rounded = steps * scales.along(scale, site.axis, steps.ndim)
+        return self._editor.constant(f"{site.weight.name}/rounded", np.ascontiguousarray(rounded))
 
     def _extend_to_neighbours(self, conv_results: set[ir.Value]) -> None:
         """A convolution stays in integers only if what is added to it, and what follows, do too."""
@@ -59,16 +72,14 @@ class SymmetricQuantizer:
         if value.name in self._statistics.histograms:
             if value not in self._pairs:
                 low, high = self._statistics.range(value.name, self._method, unsigned=False)
-                self._pairs[value] = self._pair(value, np.array(max(high, -low)))
+                self._pairs[value] = self._pair(value, self._scale(np.array(max(high, -low))))
             self._editor.feed_rounded(node, index, self._pairs[value])
 
-    def _pair(self, value: ir.Value, peaks: Array, **axis: int) -> ir.Value:
+    def _pair(self, value: ir.Value, scale: Array, **axis: int) -> ir.Value:
         editor = self._editor
-        scale = editor.constant(
-            f"{value.name}/scale", scales.scale(peaks, self._largest, self._for_fp16)
-        )
-        zero = editor.constant(f"{value.name}/zero", np.zeros(peaks.shape, self._dtype.numpy()))
-        return editor.quantize_dequantize(value, scale, zero, **axis)
+        step = editor.constant(f"{value.name}/scale", scale)
+        zero = editor.constant(f"{value.name}/zero", np.zeros(scale.shape, self._dtype.numpy()))
+        return editor.quantize_dequantize(value, step, zero, **axis)
 
 
 def _depth(value: ir.Value, other: ir.Value) -> int:

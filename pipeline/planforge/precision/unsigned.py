@@ -12,7 +12,7 @@ import onnx_ir as ir
 from planforge.frames import Array
 from planforge.graph import walk
 from planforge.graph.edit import Editor
-from planforge.precision import scales
+from planforge.precision import rounding, scales
 from planforge.precision.sites import POOLS, Site, after_activation
 from planforge.precision.statistics import Statistics
 
@@ -80,8 +80,9 @@ class UnsignedQuantizer:
     def _weights(self, site: Site, least_scale: Array | float = 0.0) -> tuple[Array, Array]:
         peaks = scales.channel_peaks(site.weights, site.axis)
         scale = np.maximum(scales.scale(peaks, _LARGEST_WEIGHT, for_fp16=False), least_scale)
-        steps = np.rint(site.weights / scales.along(scale, site.axis, site.weights.ndim))
-        return steps.astype(np.int8), scale.astype(np.float32)
+        moments = self._statistics.moments.get(rounding.moments_key(site) or "")
+        steps = rounding.steps(site, scale, _LARGEST_WEIGHT, moments)
+        return np.ascontiguousarray(steps, np.int8), scale.astype(np.float32)
 
     def _stored(self, node: ir.Node, index: int, steps: Array, scale: Array, axis: int) -> None:
         editor, name = self._editor, walk.present_inputs(node)[index].name

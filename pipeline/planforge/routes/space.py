@@ -16,6 +16,7 @@ class Axis:
     guess: str  # the value that is usually best
     when: dict[str, tuple[str, ...]] = field(default_factory=dict)
     ladder: bool = False  # `values` run from the fastest and least accurate to the safest
+    remedy: bool = False  # it changes accuracy but not speed
 
     @property
     def name(self) -> str:

@@ -26,13 +26,15 @@ def better(evidence: Evidence, best: Route, rivals: Iterable[Route]) -> Route:
 
 
 def moves(evidence: Evidence, route: Route, names: Collection[str]) -> list[Move]:
-    return [
-        (axis.name, value)
-        for axis in evidence.space.active(route)
-        if axis.name in names
-        for value in axis.choices
-        if value != route.get(axis.name, axis.knob.default)
-    ]
+    """From a route that passes, none that could only make it more accurate than it need be."""
+    passes, found = route in evidence.outcomes and evidence.passed(route), []
+    for axis in evidence.space.active(route):
+        if axis.name in names and not (passes and axis.remedy):
+            current, values = route.get(axis.name, axis.knob.default), axis.choices
+            if passes and axis.ladder and current in values:
+                values = values[: values.index(current) + 2]  # a small layer can be faster high
+            found += [(axis.name, value) for value in values if value != current]
+    return found
 
 
 def sweep(evidence: Evidence, best: Route, names: Collection[str]) -> Step[Route]:
