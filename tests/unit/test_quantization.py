@@ -65,7 +65,8 @@ def error_of(folder, model, feed):
     ("dialect", "scale_type"), [(TYPED, np.float16), (WEAKLY_TYPED, np.float32)]
 )
 def test_the_form_that_tensorrt_fuses(cnn, dialect, scale_type):
-    variant, folder = cnn.variant(dialect, precision="int8")
+    assert "under 0.1%" in cnn.variant(dialect, precision="int8")[0].kept_high["scores_node"]
+    variant, folder = cnn.variant(dialect, {"int8": ["scores_node"]}, precision="int8")
     graph, quantized = Graph(folder), "DequantizeLinear"
     assert (variant.precision_share, variant.reduced_precisions) == (
         {"int8": 1.0},
@@ -107,7 +108,7 @@ def test_a_square_matmul_weight_is_scaled_along_its_outputs(tmp_path):
 
 
 def test_the_cpu_fuses_a_cnn_into_integer_kernels_that_cannot_saturate(cnn):
-    _, folder = cnn.variant(CPU, precision="int8")
+    _, folder = cnn.variant(CPU, {"int8": ["scores_node"]}, precision="int8")
     ops = fused_ops(folder)
     assert (ops.count("QLinearConv"), ops.count("QLinearAdd"), ops.count("QGemm")) == (3, 1, 1)
     assert not {"Conv", "Add", "Relu", "Gemm"} & set(ops)

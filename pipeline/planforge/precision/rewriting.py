@@ -17,6 +17,7 @@ from planforge.precision.symmetric import SymmetricQuantizer
 HALVES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 # The first opset with all that each precision needs; 19 has Q/DQ on FP16.
 _OPSETS = {"fp32": 11, "fp16": 17, "bf16": 22, "int8": 19, "fp8": 19, "int4": 21}
+_SLIGHT_SHARE = 0.001
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,13 @@ class Rewriter:
         """The nodes that `precision` can apply to, in order."""
         if precision in HALVES:
             return [n for n in walk.data_nodes(model) if n.outputs[0].dtype == ir.DataType.FLOAT]
-        return [site.node for site in self._sites(model, precision)]
+        return [s.node for s in self._sites(model, precision) if not self._is_slight(s, precision)]
+
+    def _is_slight(self, site: Site, precision: str) -> bool:
+        """A classifier's head, say: quantizing it gains no time, and its error is the output's."""
+        work = self.statistics.work
+        slight = 0 < work.get(site.name, 0) < _SLIGHT_SHARE * sum(work.values())
+        return slight and not site.is_conv and precision != "int4"
 
     def _sites(self, model: ir.Model, precision: str) -> list[Site]:
         if precision == "int4":
@@ -99,6 +106,10 @@ class Rewriter:
             elif wanted in HALVES and precision not in HALVES:
                 kept.setdefault(nodes[name], (next_up, "precision.pin"))
         if precision not in HALVES and precision != "fp32":
+            for site in self._sites(model, precision):
+                if self._is_slight(site, precision) and pinned.get(site.name) != precision:
+                    why = f"it holds under {_SLIGHT_SHARE:.1%} of the compute"
+                    kept.setdefault(site.node, (next_up, why))
             self._quantize(model, recipe, kept)
         if half and (simulate or self.writes_half(model)):
             keep = {node for node, (level, _) in kept.items() if level == "fp32"}
