@@ -113,3 +113,10 @@ def test_plugin_ops_without_a_reference_say_what_to_give(tmp_path):
     export(ModelSettings(path=str(tmp_path / "model.onnx")), Path, exported)
     with pytest.raises(PlanforgeError, match=r"model.twin, or save each output"):
         prepare(DataSettings("data.npz"), tmp_path.joinpath, exported, tmp_path)
+
+
+def test_a_part_of_a_shape_is_spelt_out_for_the_oldest_tensorrt():
+    text = "g (float[N,4,2] x) => (int64[2] y) { y = Shape<start=0, end=-1>(x) }"
+    proto = converted(graphs.model(text), 17)
+    assert not any(node.attribute for node in proto.graph.node)
+    assert graphs.run(proto, {"x": graphs.normal(3, 4, 2)})["y"].tolist() == [3, 4]

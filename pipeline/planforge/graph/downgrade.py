@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from planforge.backends.protocol import Refused
 from planforge.graph import cleanup, walk
+from planforge.graph.edit import Editor
 
 _EXPANDED = "planforge.expanded"
 
@@ -108,3 +110,16 @@ def _adapt(node: ir.Node, source: int, target: int) -> None:
     if any(value is not None for value in node.inputs[old.max_input :]):
         raise _refusal(node, target, "it has an input that was added later")
     node.resize_inputs(min(len(node.inputs), old.max_input))
+
+
+def slice_shapes(model: ir.Model) -> None:
+    """Spells out `start` and `end` of Shape, which TensorRT 8.6 silently ignores."""
+    editor = Editor(model)
+    for node in list(model.graph.all_nodes()):
+        if walk.op(node) == "Shape" and node.attributes:
+            get, integer = node.attributes.get_int, ir.DataType.INT64
+            ends = (get("start", 0), get("end", 2**31 - 1))
+            bounds = [editor.constant(f"{node.name}/bound", np.array([end])) for end in ends]
+            whole = editor.before(node, "Shape", node.inputs[0], dtype=integer)
+            editor.supersede(node.outputs[0], editor.before(node, "Slice", whole, *bounds))
+    editor.finish()

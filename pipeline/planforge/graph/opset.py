@@ -9,7 +9,7 @@ from onnx_ir.passes import common
 
 from planforge.backends.protocol import Refused
 from planforge.graph import cleanup, walk
-from planforge.graph.downgrade import downgrade
+from planforge.graph.downgrade import downgrade, slice_shapes
 from planforge.graph.edit import Editor
 
 _ASIDE = "planforge.aside"
@@ -18,6 +18,8 @@ _SMALL = 1024  # elements; the converter reads constants such as axes, but never
 
 def convert(model: ir.Model, lowest: int, highest: int) -> ir.Model:
     """The model with an opset in the range. The one that was passed in must not be used again."""
+    if highest <= 17:
+        slice_shapes(model)
     current = walk.opset(model)
     target = min(max(current, lowest), highest)
     if target == current:

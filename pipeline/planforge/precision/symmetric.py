@@ -30,6 +30,9 @@ class SymmetricQuantizer:
 
     def quantize(self, sites: Sequence[Site], fuse_residuals: bool) -> None:
         for site in sites:
+            if site.is_conv:  # TensorRT 8.6 does not infer it from dequantized weights
+                kernel = site.weights.shape[2:]
+                site.node.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", kernel)
             self._quantize_input(site.node, 0)
             scale = self._scale(scales.channel_peaks(site.weights, site.axis))
             weight = self._pair(self._on_grid(site, scale), scale, axis=site.axis)

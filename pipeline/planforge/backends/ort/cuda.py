@@ -146,8 +146,9 @@ class OrtCuda:
     def describe(self, device: int) -> BackendInfo:
         ampere = cuda.Device(device).compute_capability >= (8, 0)
         precisions = ("fp32", "tf32", "fp16") if ampere else ("fp32", "fp16")
-        # This provider does not fuse Q/DQ into integer kernels, so it has no INT8.
-        dialect = Dialect(session.MAX_OPSET, precisions, ("bf16", "int4") if ampere else ())
+        # This provider does not fuse Q/DQ into integer kernels, so it has no INT8. Common ops,
+        # pooling among them, lack BF16 kernels.
+        dialect = Dialect(session.MAX_OPSET, precisions, ("int4",) if ampere else ())
         return BackendInfo(self.platform(device), dialect, KNOBS)
 
     def parse(self, request: BuildRequest) -> None:

@@ -111,9 +111,9 @@ class PlanSession(GpuSession):
         outputs = {}
         for spec in self.spec.signature.outputs:
             shape = tuple(context.get_tensor_shape(spec.name))
-            if -1 in shape:
-                if spec.name not in self._late:
-                    self._late[spec.name] = _late_output(self._library.trt)
+            if -1 in shape and spec.name not in self._late:
+                self._late[spec.name] = _late_output(self._library.trt)
+            if spec.name in self._late:  # after a run, TensorRT reports that run's shape instead
                 context.set_output_allocator(spec.name, self._late[spec.name])
             else:
                 outputs[spec.name] = buffers.get(spec.name, shape, self._dtypes[spec.name])
