@@ -10,6 +10,7 @@ space: null
 gate: null
 tune:
   search: null
+  from: null
   budget:
     trials: null
     seconds: null

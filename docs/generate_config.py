@@ -57,7 +57,7 @@ def rows(key, kind):
     elif dataclasses.is_dataclass(kind):
         described, hints = descriptions(kind), typing.get_type_hints(kind)
         for field in dataclasses.fields(kind):
-            name, hint = f"{key}.{field.name}", hints[field.name]
+            name, hint = f"{key}.{field.name.rstrip('_')}", hints[field.name]
             if field.name in described:
                 text = described[field.name].replace("|", "\\|")
                 yield f"| `{name}` | {type_name(hint)} | {default_of(field)} | {text} |"

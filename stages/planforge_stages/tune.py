@@ -3,13 +3,15 @@ from planforge.cli.display import tuning_display
 from planforge.project.slices import TuneSlice, read_slice
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
-from planforge.tuning.tune import Tuning
+from planforge.tuning.bench import Job, set_up
+from planforge.tuning.rebuild import rebuild
+from planforge.tuning.tune import search
 
 
 def run(workspace: Workspace, name: str) -> None:
     config = read_slice(TuneSlice, workspace.slice("tune", name))
     with tuning_display(config.tune.budget.trials) as progress:
-        Tuning(
+        job = Job(
             config.target,
             config.tune,
             config.gate,
@@ -18,6 +20,11 @@ def run(workspace: Workspace, name: str) -> None:
             workspace.sample_set(config.export, "selection"),
             workspace.target(name),
             workspace.cache,
-            UserFiles(workspace).locator(config.files | config.earlier_logs),
+            UserFiles(workspace).locator(config.files | config.earlier),
             progress,
-        ).run()
+        )
+        with set_up(job) as bench:
+            if config.tune.rebuilds:
+                rebuild(bench)
+            else:
+                search(bench, config.tune.search)

@@ -80,7 +80,7 @@ def test_every_knob_value_builds(bench):
     """Those of TensorRT's that need files which its wheels lack are left out."""
     knobs = runtimes.require(bench.backend, to_run=False).knobs
     numbers = {"workspace_mb": "256", "aux_streams": "2", "threads": "1", "memory_limit_mb": "2048"}
-    skipped = {"cudnn", "cublas", "cublas_lt", "version_compatible"}
+    skipped = {"cudnn", "cublas", "cublas_lt", "version_compatible", "refittable", "strip_weights"}
     chosen = {"optimization_level": "1", "compute_capability": "89"}
     changes = {}
     for knob in knobs:

@@ -37,7 +37,7 @@ class Device:
         if not 0 <= index < count:
             raise Unavailable(f"there is no GPU {index}. Choose a device from 0 to {count - 1}.")
         self._handle = _checked(driver.cuDeviceGet(index))
-        self._context = None
+        self._index, self._context = index, None
 
     @property
     def name(self) -> str:
@@ -65,6 +65,11 @@ class Device:
     def free_memory(self) -> int:
         return int(_checked(driver.cuMemGetInfo()))
 
+    def holds(self, pointer: int) -> bool:
+        kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, index = driver.cuPointerGetAttribute(kind, pointer)
+        return bool(status == driver.CUresult.CUDA_SUCCESS and index == self._index)
+
     def activate(self) -> None:
         """Makes this the calling thread's device."""
         if self._context is None:
@@ -88,8 +93,12 @@ class DeviceArray:
     owner: object  # keeps the memory alive
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
 
 
 class Buffers:

@@ -2,17 +2,18 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from planforge.backends import cuda
+from planforge.backends import cuda, device_arrays
 from planforge.backends.cuda import DeviceArray
 from planforge.backends.hardware import driver_version
-from planforge.backends.protocol import EngineSpec, Platform, Session
+from planforge.backends.protocol import EngineSpec, Platform, Refused, Session
 from planforge.frames import Array, Arrays
 from planforge.routes.knob import ON_OFF, Knob
+from planforge.shapes.signature import TensorSpec
 
 Tensors = Mapping[str, Array | DeviceArray]
 
@@ -47,7 +48,7 @@ class GpuSession(Session):
         self._free_before = self.device.free_memory
         self.stream = cuda.Stream(spec.stream)
         self._graph_limit = spec.max_cuda_graphs if captures_graphs else 0
-        self._replays: dict[tuple[tuple[int, ...], ...], Replay] = {}
+        self._replays: dict[tuple[object, ...], Replay] = {}
         self._inputs = cuda.Buffers()
         self._on_host = {s.name for s in spec.signature.inputs if s.is_shape_tensor}
 
@@ -76,9 +77,28 @@ class GpuSession(Session):
         self._replays.clear()
         self._inputs = cuda.Buffers()
 
+    def _take(self, spec: TensorSpec, array: Any) -> Any:
+        if not isinstance(array, np.ndarray):
+            self.device.activate()
+            array = device_arrays.view(array, self.stream.handle)
+        if not isinstance(array, DeviceArray):
+            return super()._take(spec, array)
+        if spec.is_shape_tensor:
+            raise Refused(f"input {spec.name!r} decides a shape, so it must be on the host.")
+        if array.dtype != (wanted := self._device_type(spec)):
+            raise Refused(
+                f"input {spec.name!r} is {array.dtype}. On the device it must be {wanted}."
+            )
+        if array.size and not self.device.holds(array.pointer):
+            raise Refused(f"input {spec.name!r} is not on GPU {self.spec.device}. Move it there.")
+        return array
+
+    def _device_type(self, spec: TensorSpec) -> np.dtype[Any]:
+        return np.dtype(spec.dtype)
+
     def _run(self, profile: int, feed: Arrays) -> Arrays:
         self.device.activate()
-        on_device = self._launch(profile, self._narrow(feed))
+        on_device = self._launch(profile, self._narrow(feed), in_place=True)
         outputs = {name: self.stream.download(array) for name, array in on_device.items()}
         self.stream.wait()
         declared = self.spec.signature.outputs
@@ -92,25 +112,33 @@ class GpuSession(Session):
                 self.stream.copy(array, target)
         return placed
 
-    def _launch(self, profile: int, feed: Tensors) -> dict[str, DeviceArray]:
+    def _launch(
+        self, profile: int, feed: Tensors, in_place: bool = False
+    ) -> dict[str, DeviceArray]:
+        """With `in_place`, a graph reads a device array where it lies, so is tied to it."""
+        kept = {n: a for n, a in feed.items() if in_place and isinstance(a, DeviceArray)}
+        key = tuple((a.shape, kept[n].pointer) if n in kept else a.shape for n, a in feed.items())
         # The first shapes seen get the graphs. Evicting would recapture on every call once a
         # workload has more shapes than the cache, which is far slower than having no graph.
-        shapes = tuple(array.shape for array in feed.values())
-        replay = self._replays.get(shapes)
+        replay = self._replays.get(key)
         if replay is None and len(self._replays) >= self._graph_limit:
             return self._enqueue(profile, self._place(feed, self._inputs))
         if replay is None:
             buffers = cuda.Buffers()
-            inputs = {name: buffers.get(name, a.shape, a.dtype) for name, a in feed.items()}
+            inputs = {
+                n: replace(kept[n], owner=None) if n in kept else buffers.get(n, a.shape, a.dtype)
+                for n, a in feed.items()
+            }
             self._fill(inputs, feed)
-            replay = self._replays[shapes] = self._capture(profile, inputs)
+            replay = self._replays[key] = self._capture(profile, inputs)
         self._fill(replay.inputs, feed)
         replay.launch()
         return replay.outputs
 
     def _fill(self, inputs: dict[str, DeviceArray], feed: Tensors) -> None:
         for name, target in inputs.items():
-            self.stream.copy(feed[name], target)
+            if target.owner is not None:
+                self.stream.copy(feed[name], target)
 
     def _narrow(self, feed: Arrays) -> Arrays:
         """`feed` in the types that the engine really has."""

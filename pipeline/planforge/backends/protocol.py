@@ -11,11 +11,12 @@ from planforge.errors import PlanforgeError
 from planforge.frames import Arrays
 from planforge.routes.knob import ON_OFF, Knob
 from planforge.shapes.profile import Profile, tightest
-from planforge.shapes.signature import Signature
+from planforge.shapes.signature import Shape, Signature, TensorSpec
 
 ONNX_FILE = "model.onnx"
 PLAN_FILE = "model.plan"
 MAX_CUDA_GRAPHS = 32
+_KNOWN_SHAPES = 4096
 
 STATIC_SHAPES = Knob(
     "static_shapes",
@@ -79,6 +80,21 @@ class EngineSpec:
     plugins: tuple[str, ...] = ()
     max_cuda_graphs: int = MAX_CUDA_GRAPHS
     stream: int | None = None
+    profile_to: str | None = None  # a folder, if the engine is loaded only to time its layers
+
+
+@dataclass(frozen=True)
+class RefitRequest:
+    engine: str  # the folder with the earlier plan
+    weights: str  # a file of frames, with the graph's weights by name
+    changed: tuple[str, ...]  # those that differ from the earlier plan's
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str  # a fused one is named after its parts
+    kind: str
+    ms: float
 
 
 @dataclass(frozen=True)
@@ -89,6 +105,7 @@ class BuildRequest:
     precisions: tuple[str, ...] = ()  # the reduced precisions that the graph uses
     keep_fp32: tuple[str, ...] = ()  # tensors that a weakly typed builder must not lower
     timing_cache: str | None = None
+    refit: RefitRequest | None = None  # instead of compiling
 
 
 class Session(abc.ABC):
@@ -96,6 +113,7 @@ class Session(abc.ABC):
 
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
+        self._profiles: dict[tuple[Shape, ...], int] = {}  # for shapes that were checked before
 
     def run(self, feed: Mapping[str, Any]) -> Arrays:
         return self._run(*self._admit(feed))
@@ -109,13 +127,30 @@ class Session(abc.ABC):
         """The bytes of GPU memory that the engine has taken so far."""
         return 0
 
+    def refitter(self, validate: bool, threads: int | None, guard: Any) -> Any:
+        raise Refused(
+            "only a TensorRT engine can be refitted in place. For new weights, build again with "
+            "tune.search=refit."
+        )
+
+    def _take(self, spec: TensorSpec, array: Any) -> Any:
+        return spec.convert(np.asarray(array, order="C"))
+
     def _admit(self, feed: Mapping[str, Any]) -> tuple[int, Arrays]:
         signature = self.spec.signature
         signature.check_names(feed)
-        arrays = {s.name: s.convert(np.asarray(feed[s.name], order="C")) for s in signature.inputs}
-        profile = tightest(self.spec.profiles, arrays)
-        signature.sizes(arrays)
+        arrays = {s.name: self._take(s, feed[s.name]) for s in signature.inputs}
+        key = tuple(array.shape for array in arrays.values())
+        if (profile := self._profiles.get(key)) is None:
+            profile = tightest(self.spec.profiles, arrays)
+            signature.sizes(arrays)
+            if len(self._profiles) < _KNOWN_SHAPES and not self.spec.profiles[0].values:
+                self._profiles[key] = profile
         return profile, arrays
+
+    @abc.abstractmethod
+    def layers(self, feed: Arrays) -> list[Layer]:
+        """Each layer's time. The session must have `profile_to`, and is spent afterwards."""
 
     @abc.abstractmethod
     def _run(self, profile: int, feed: Arrays) -> Arrays: ...

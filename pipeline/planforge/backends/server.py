@@ -1,5 +1,6 @@
 """The inside of a worker process: it answers requests from its pipes until they close."""
 
+import contextlib
 import ctypes
 import faulthandler
 import gc
@@ -8,9 +9,11 @@ import os
 import signal
 import site
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import IO, Any
 
 from planforge import frames, records
@@ -67,6 +70,13 @@ class Server:
 
     def run(self, handle: int) -> None:
         self.outputs = [self._sessions[handle].run(feed) for feed in self.feeds]
+
+    def layers(self, spec: object) -> object:
+        with tempfile.TemporaryDirectory() as scratch:
+            parsed = records.parse(EngineSpec, spec)
+            session = self._backend.load(replace(parsed, max_cuda_graphs=0, profile_to=scratch))
+            with contextlib.closing(session):
+                return session.layers(self.feeds[0])
 
     def command(self, request: object) -> str | None:
         return self._backend.command(records.parse(BuildRequest, request))

@@ -16,6 +16,7 @@ from planforge.backends.protocol import (
     BackendInfo,
     BuildRequest,
     EngineSpec,
+    Layer,
     Refused,
     Unavailable,
 )
@@ -98,6 +99,9 @@ class Worker:
 
     def parse(self, request: BuildRequest) -> None:
         self.request("parse", request=request)
+
+    def layers(self, spec: EngineSpec, feed: Arrays) -> list[Layer]:
+        return records.parse(list[Layer], self.request("layers", [feed], spec=spec)[0])
 
     def command(self, request: BuildRequest) -> str | None:
         return self.request("command", request=request)[0] or None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from planforge.cli import routes
+from planforge.cli import releases, routes
 from planforge.cli.reporting import run_and_exit
 from planforge.version import __version__
 
@@ -90,13 +90,20 @@ def check(
     print(check_model(model, target, python))
 
 
-@app.command()
-def verify(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Check that a release holds exactly the files that its manifest lists."""
-    from planforge.runtime.verify import verify as verify_release
+for command in releases.COMMANDS:
+    app.command()(command)
 
-    manifest = verify_release(folder)
-    print(f"{folder}: all {len(manifest.files)} files match the manifest.")
+
+@app.command()
+def save(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+) -> None:
+    """Save a release's route and each node's precision in a small file, for tune.from."""
+    from planforge.tuning.winner import save_winner
+
+    save_winner(folder, file)
+    print(f"Saved. Build it again with tune.search=replay tune.from={file}")
 
 
 def main() -> None:

@@ -42,6 +42,8 @@ _ADAPTER = pydantic.TypeAdapter(Settings)
 
 def typed(config: Any) -> Settings:
     """Checks a composed config, as far as that can be done without the model or the backend."""
+    if isinstance(config.get("tune"), dict) and "from" in config["tune"]:
+        config["tune"]["from_"] = config["tune"].pop("from")  # a keyword cannot name a field
     try:
         settings = _ADAPTER.validate_json(json.dumps(config, default=str))
     except pydantic.ValidationError as error:
@@ -66,7 +68,7 @@ def _explain(errors: list[Any], config: Any) -> PlanforgeError:
         (pair for pair in located if pair[0][:2] == top),
         key=lambda pair: (len(pair[0]), pair[1]["type"] == "unexpected_keyword_argument"),
     )
-    key = ".".join(map(str, keys))
+    key = ".".join(map(str, keys)).replace("tune.from_", "tune.from")
     if error["type"] == "unexpected_keyword_argument":
         known = _field_names(keys[:-1])
         return ConfigError(key, error["input"], "there is no such key.", choices(keys[-1], known))
@@ -107,4 +109,9 @@ def _field_names(keys: list[str | int]) -> list[str]:
             if dataclasses.is_dataclass(kind) or typing.get_args(kind)
         ]
         kinds = [member for kind in inner for member in members(kind)]
-    return [f.name for k in kinds if dataclasses.is_dataclass(k) for f in dataclasses.fields(k)]
+    return [
+        f.name.rstrip("_")
+        for k in kinds
+        if dataclasses.is_dataclass(k)
+        for f in dataclasses.fields(k)
+    ]

@@ -1,6 +1,6 @@
 """Writing one precision into a graph: which passes run, in what order, on which nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -28,6 +28,7 @@ class Recipe:
     activations: str = "static"
     placement: str = "fused"
     high: dict[str, str] = field(default_factory=dict)  # node -> why it is left out
+    exactly: dict[str, str] | None = None  # node -> its precision, instead of deciding afresh
 
     @staticmethod
     def of(
@@ -89,32 +90,42 @@ class Rewriter:
         A simulated graph computes in FP32, and rounds wherever the real one would.
         """
         precision, half = recipe.precision, self.half_for(recipe.precision)
-        nodes = {walk.name_of(node): node for node in model.graph.all_nodes()}
-        pinned = pins.resolve(self.pinned, nodes.values())
-        kept: dict[ir.Node, tuple[str, str]] = {}
-        if half:
-            carrying = masks.soften(model, self.statistics.peaks)
-            risky = hazards.find(model, self.statistics.peaks, carrying, half)
-            kept = {n: ("fp32", why) for n, why in risky.items() if pinned.get(str(n.name)) != half}
-        next_up = half if half and half != precision else "fp32"
-        for name, why in recipe.high.items():
-            if name in nodes and pinned.get(name) != precision:
-                kept.setdefault(nodes[name], (next_up, why))
-        for name, wanted in pinned.items():
-            if wanted == "fp32":
-                kept[nodes[name]] = ("fp32", "precision.pin")
-            elif wanted in HALVES and precision not in HALVES:
-                kept.setdefault(nodes[name], (next_up, "precision.pin"))
+        carrying = masks.soften(model, self.statistics.peaks) if half else ()
+        kept = self._kept_high(model, recipe, carrying)
         if precision not in HALVES and precision != "fp32":
-            for site in self._sites(model, precision):
-                if self._is_slight(site, precision) and pinned.get(site.name) != precision:
-                    why = f"it holds under {_SLIGHT_SHARE:.1%} of the compute"
-                    kept.setdefault(site.node, (next_up, why))
             self._quantize(model, recipe, kept)
         if half and (simulate or self.writes_half(model)):
             keep = {node for node, (level, _) in kept.items() if level == "fp32"}
             lowering.lower(model, HALVES[half], keep, simulate)
         return {} if precision == "fp32" else kept
+
+    def _kept_high(
+        self, model: ir.Model, recipe: Recipe, masks: Collection[ir.Value]
+    ) -> dict[ir.Node, tuple[str, str]]:
+        precision, half = recipe.precision, self.half_for(recipe.precision)
+        nodes = {walk.name_of(node): node for node in model.graph.all_nodes()}
+        pinned = pins.resolve(self.pinned, nodes.values())
+        next_up = half if half and half != precision else "fp32"
+        kept: dict[ir.Node, tuple[str, str]] = {}
+        if recipe.exactly is not None:
+            why = "as in the earlier winner"
+            kept = {nodes[n]: (level, why) for n, level in recipe.exactly.items() if n in nodes}
+        else:
+            risky = hazards.find(model, self.statistics.peaks, masks, half) if half else {}
+            kept = {n: ("fp32", why) for n, why in risky.items() if pinned.get(str(n.name)) != half}
+            high = dict(recipe.high)
+            for site in self._sites(model, precision) if precision in ("int8", "fp8") else ():
+                if self._is_slight(site, precision):
+                    high[site.name] = f"it holds under {_SLIGHT_SHARE:.1%} of the compute"
+            for name, why in high.items():
+                if name in nodes and pinned.get(name) != precision:
+                    kept.setdefault(nodes[name], (next_up, why))
+        for name, wanted in pinned.items():
+            if wanted == "fp32":
+                kept[nodes[name]] = ("fp32", "precision.pin")
+            elif wanted in HALVES and precision not in HALVES:
+                kept.setdefault(nodes[name], (next_up, "precision.pin"))
+        return kept
 
     def writes_half(self, model: ir.Model) -> bool:
         """Before opset 19, Q/DQ is FP32 only. The builder's flags then supply FP16."""

@@ -1,7 +1,7 @@
 """The exported graph, rewritten as a route's graph knobs say."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from planforge import folders
@@ -19,9 +19,12 @@ class VariantWriter:
     rewriter: Rewriter
     ladders: Mapping[str, Ladder]
     fixed_dims: Mapping[str, int] = field(default_factory=dict)
+    kept_high: dict[str, str] | None = None  # an earlier winner's, in place of the ladder
 
     def recipe(self, knobs: Mapping[str, str]) -> Recipe:
         precision = knobs.get("precision", "fp32")
+        if self.kept_high is not None:
+            return replace(Recipe.of(precision, knobs), exactly=self.kept_high)
         rung = int(knobs.get(f"{precision}_rung", 0))
         return Recipe.of(
             precision, knobs, self.ladders.get(precision, Ladder()).high(rung, precision)

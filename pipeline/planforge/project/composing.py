@@ -42,6 +42,17 @@ class Project:
         if found.problem or found.info is None:
             fix = "`planforge doctor` shows what works here. A named backend never falls back."
             raise BackendUnusable("backend", backend.name, found.problem, fix)
+        platform, wanted = found.info.platform, backend.requires
+        for key, required, present in (
+            ("compute_capability", wanted.compute_capability, platform.compute_capability),
+            ("version", wanted.version, platform.versions["runtime"]),
+        ):
+            if required is not None and str(required) != present:
+                problem, fix = (
+                    f"this machine has {present or 'no GPU'}.",
+                    "build it on one that fits.",
+                )
+                raise BackendUnusable(f"backend.requires.{key}", required, problem, fix)
         own = {found.name: settings.space.backends.get(found.name, {})}
         target = Target(
             Host(found.info, backend.python, backend.device),

@@ -50,7 +50,7 @@ class TuneSlice:
     tune: TuneSettings
     gate: GateSettings
     files: dict[str, str]  # those that measurements depend on
-    earlier_logs: dict[str, str]
+    earlier: dict[str, str]  # logs and winners to start from
     software: Software
 
 

@@ -38,6 +38,8 @@ def write_release(
             raise PlanforgeError(
                 f"the engine in {finalists} is not the one that was validated. Run `dvc checkout`."
             )
+        for file in (finalists / verdict.winner.extras).iterdir():
+            shutil.copyfile(file, folder / file.name)
         for name in shortlist.plugins:
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(finalists / name, folder / name)

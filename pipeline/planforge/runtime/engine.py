@@ -3,9 +3,9 @@
 import json
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from planforge import records
 from planforge.backends.protocol import MAX_CUDA_GRAPHS, EngineSpec, Session
@@ -15,6 +15,9 @@ from planforge.frames import Arrays
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import check_compatible, verify
 from planforge.shapes.signature import Signature
+
+if TYPE_CHECKING:
+    from planforge.backends.trt.refit import Refitter
 
 
 class Engine:
@@ -31,11 +34,30 @@ class Engine:
         return dict(json.loads(json.dumps(records.plain(self._manifest))))
 
     def run(self, inputs: Mapping[str, Any]) -> Arrays:
-        """Outputs by name. Inputs outside every profile are refused."""
+        """Outputs by name, on the host. Inputs may be on the GPU, and must fit a profile."""
         with self._lock:
-            if self._session is None:
-                raise PlanforgeError("this engine is closed. Load the release again.")
-            return self._session.run(inputs)
+            return self._open().run(inputs)
+
+    def refitter(self, *, validate: bool = True, threads: int | None = None) -> "Refitter":
+        """Puts new weights into this loaded TensorRT engine. No gate checks the result."""
+        with self._lock:
+            refitter: Refitter = self._open().refitter(validate, threads, self._refit)
+        return refitter
+
+    def _refit(self, action: Callable[[], None]) -> None:
+        with self._lock:
+            session = self._open()
+            try:
+                action()
+            except PlanforgeError as error:  # it may hold some of the new weights
+                self._session = None
+                session.close()
+                raise PlanforgeError(f"{error}\nThe engine is closed. Load it again.") from None
+
+    def _open(self) -> Session:
+        if self._session is None:
+            raise PlanforgeError("this engine is closed. Load the release again.")
+        return self._session
 
     def close(self) -> None:
         with self._lock:
@@ -53,17 +75,19 @@ class Engine:
 def load(
     folder: str | os.PathLike[str],
     *,
+    key: str | os.PathLike[str] | None = None,
     device: int = 0,
     stream: int | None = None,
     max_cuda_graphs: int = MAX_CUDA_GRAPHS,
 ) -> Engine:
     """Checks a release's hashes and compatibility, then loads it with its runtime knobs.
 
+    With `key`, a public key's file, the release must be signed by it.
     `stream` is the handle of a CUDA stream to compute on. If the release uses CUDA graphs, the
     first `max_cuda_graphs` input shapes get one each, and further shapes run without.
     """
     release = Path(folder)
-    manifest = verify(release)
+    manifest = verify(release, None if key is None else Path(key))
     if manifest.backend.name not in MODULES:
         raise PlanforgeError(f"backend {manifest.backend.name!r} is unknown. Upgrade planforge.")
     backend = open_backend(manifest.backend.name)

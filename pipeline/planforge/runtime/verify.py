@@ -8,7 +8,7 @@ from planforge.errors import PlanforgeError
 from planforge.runtime.manifest import MANIFEST_FILE, Manifest, parse_manifest
 
 
-def verify(folder: Path) -> Manifest:
+def verify(folder: Path, key: Path | None = None) -> Manifest:
     """The manifest, once the folder is found to hold exactly the files that it lists."""
     path = folder / MANIFEST_FILE
     if not path.is_file():

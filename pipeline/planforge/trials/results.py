@@ -53,6 +53,7 @@ def read_trials(path: Path) -> list[Trial]:
 class Finalist:
     folder: str  # within the finalists' folder
     sha256: str
+    extras: str  # likewise; its files go into the release too
     route: dict[str, str]
     changes: dict[str, str]  # the part of `route` that is not at its default
     latency_ms: float

@@ -26,8 +26,12 @@ class LimitSettings:
 
 @dataclass(frozen=True)
 class TuneSettings:
-    search: Literal["auto", "random", "fast", "full", "mixed", "mixed-fast"] = "auto"
-    """The search strategy. The last four are trtexec's."""
+    search: Literal["auto", "random", "fast", "full", "mixed", "mixed-fast", "replay", "refit"] = (
+        "auto"
+    )
+    """A [search strategy](search.md), or a way to [rebuild](rebuilding.md) `from`."""
+    from_: str | None = None
+    """A copy of an earlier release, or a file that `planforge save` wrote."""
     budget: BudgetSettings = field(default_factory=BudgetSettings)
     objective: ObjectiveSettings = field(default_factory=ObjectiveSettings)
     limits: LimitSettings = field(default_factory=LimitSettings)
@@ -56,13 +60,22 @@ class TuneSettings:
                 raise ConfigError(
                     f"tune.{key}", value, "it is not positive.", "use a number above 0."
                 )
-        if self.warm_start and PurePath(self.warm_start).parts[:1] in (("build",), ("releases",)):
-            problem = "the pipeline rewrites that folder."
-            raise ConfigError("tune.warm_start", self.warm_start, problem, "name a copy elsewhere.")
+        if self.rebuilds and not self.from_:
+            problem = f"tune.search={self.search} needs it."
+            raise ConfigError("tune.from", None, problem, "name a copy of an earlier release.")
+        for key, path in (("tune.warm_start", self.warm_start), ("tune.from", self.from_)):
+            if path and PurePath(path).parts[:1] in (("build",), ("releases",)):
+                problem = "the pipeline rewrites that folder."
+                raise ConfigError(key, path, problem, "name a copy elsewhere.")
+
+    @property
+    def rebuilds(self) -> bool:
+        return self.search in ("replay", "refit")
 
     def local_files(self) -> dict[str, str]:
         """Config key -> path."""
-        if not self.warm_start:
-            return {}
-        is_log = self.warm_start.endswith(".jsonl")
-        return {"tune.warm_start": self.warm_start if is_log else f"{self.warm_start}/trials.jsonl"}
+        log = self.warm_start
+        if log and not log.endswith(".jsonl"):
+            log = f"{log}/trials.jsonl"
+        named = {"tune.warm_start": log, "tune.from": self.from_ if self.rebuilds else None}
+        return {key: path for key, path in named.items() if path}

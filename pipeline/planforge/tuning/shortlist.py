@@ -4,13 +4,13 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from planforge import folders, records
+from planforge import digests, folders, records
 from planforge.errors import PlanforgeError
 from planforge.routes.route import Route
 from planforge.search import selection
 from planforge.search.comparison import speedup
 from planforge.trials.results import Finalist, Shortlist
-from planforge.tuning import playoff
+from planforge.tuning import extras, playoff
 from planforge.tuning.loop import DEFAULT, Loop
 from planforge.tuning.playoff import Playoff
 from planforge.tuning.target import Target, TargetFolder
@@ -36,17 +36,21 @@ def write_shortlist(
     provenance: dict[str, object],
 ) -> Shortlist:
     has_default, template = (
-        loop.trials[DEFAULT].latency_ms is not None,
+        DEFAULT in loop.trials and loop.trials[DEFAULT].latency_ms is not None,
         loop.runner.engines.template,
     )
     timed = list(dict.fromkeys([*finalists, DEFAULT] if has_default else finalists))
-    loop.progress.note(f"timing {len(timed)} engines side by side")
+    if len(timed) > 1:
+        loop.progress.note(f"timing {len(timed)} engines side by side")
     result = playoff.retime(loop.runner, timed, loop.settings.seed)
     ranked = selection.rank(
         _within_limit(loop, finalists, result), loop.space.baseline, result.rounds
     )
     workload = loop.runner.workload
     with folders.atomic(folder.finalists) as partial:
+        default = extras.layers(loop.runner, DEFAULT) if has_default else []
+        for route in ranked:
+            extras.write(partial / _extras(route), loop.runner, route, default, loop.compiles)
         shortlist = Shortlist(
             target.host.info.platform,
             target.options,
@@ -61,6 +65,10 @@ def write_shortlist(
         )
         records.write(partial / folder.shortlist.name, shortlist)
     return shortlist
+
+
+def _extras(route: Route) -> str:
+    return f"extras/{digests.of_value(route)[:16]}"
 
 
 def _within_limit(loop: Loop, finalists: list[Route], result: Playoff) -> list[Route]:
@@ -104,6 +112,7 @@ def _finalist(
     return Finalist(
         name,
         built.sha256,
+        _extras(route),
         loop.space.values(route),
         dict(route),
         result.latency_ms[route],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planforge.backends.protocol import BackendInfo
+from planforge.backends.worker import Worker
 from planforge.precision.knobs import all_graph_knobs, graph_axes
 from planforge.precision.ladder import Ladder
 from planforge.precision.settings import PrecisionSettings
@@ -20,6 +21,9 @@ class Host:
     info: BackendInfo
     python: str | None
     device: int
+
+    def worker(self, deadline_seconds: float) -> Worker:
+        return Worker(self.info.platform.name, self.python, deadline_seconds)
 
 
 @dataclass(frozen=True)

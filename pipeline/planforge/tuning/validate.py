@@ -11,7 +11,6 @@ from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
 from planforge.accuracy.verdicts import closest_miss
 from planforge.backends.protocol import EngineSpec, Unavailable
-from planforge.backends.worker import Worker
 from planforge.data import batching
 from planforge.data.corners import corners
 from planforge.data.sample import Sample
@@ -94,7 +93,7 @@ class Validation:
         )
         data, precision = self.acceptance.facts(), lowest_precision(finalist.precision_share)
         gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
-        worker = Worker(shortlist.platform.name, self.host.python, self.deadline_seconds)
+        worker = self.host.worker(self.deadline_seconds)
         with worker, worker.load(spec) as engine:
             # The corners run first, to claim CUDA graphs, and are judged last, like the repeated
             # batches: state that one shape leaves behind for another shows only on the way back.

@@ -12,6 +12,7 @@ from planforge.backends.protocol import (
     BuildRequest,
     Dialect,
     EngineSpec,
+    Layer,
     Platform,
     Session,
 )
@@ -52,6 +53,9 @@ class CpuSession(Session):
     def _run(self, profile: int, feed: Arrays) -> Arrays:
         with session.refusals():
             return dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
+
+    def layers(self, feed: Arrays) -> list[Layer]:
+        return session.layers(self._session, lambda: self.run(feed))
 
     def close(self) -> None:
         self._session = None

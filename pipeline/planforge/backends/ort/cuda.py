@@ -20,11 +20,13 @@ from planforge.backends.protocol import (
     BuildRequest,
     Dialect,
     EngineSpec,
+    Layer,
     Platform,
     Refused,
     Session,
     Unavailable,
 )
+from planforge.frames import Arrays
 from planforge.routes.knob import with_defaults
 
 PROVIDER = "CUDAExecutionProvider"
@@ -120,6 +122,9 @@ class CudaSession(GpuSession):
         options = _run_options(self.captured_graphs + 1)
         self._execute(binding, options)
         return Replay(inputs, outputs, lambda: self._execute(binding, options))
+
+    def layers(self, feed: Arrays) -> list[Layer]:
+        return session.layers(self._session, lambda: self.run(feed))
 
     def close(self) -> None:
         super().close()

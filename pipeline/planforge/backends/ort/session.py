@@ -1,7 +1,9 @@
 """Creating an ONNX Runtime session from knobs, for either provider."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,14 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from planforge import folders
-from planforge.backends.protocol import ONNX_FILE, STATIC_SHAPES, BuildRequest, EngineSpec, Refused
+from planforge.backends.protocol import (
+    ONNX_FILE,
+    STATIC_SHAPES,
+    BuildRequest,
+    EngineSpec,
+    Layer,
+    Refused,
+)
 from planforge.routes.knob import ON_OFF, Knob
 
 MAX_OPSET = 23
@@ -71,6 +80,9 @@ def session_options(spec: EngineSpec, knobs: Mapping[str, str]) -> Any:
     options.add_session_config_entry(
         "optimization.enable_gelu_approximation", flag(knobs["gelu_approximation"])
     )
+    if spec.profile_to:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(spec.profile_to) / "profile")
     with refusals():
         for library in spec.plugins:
             options.register_custom_ops_library(library)
@@ -86,3 +98,19 @@ def create_session(spec: EngineSpec, options: Any, provider: tuple[str, dict[str
 def build(request: BuildRequest) -> None:
     """The engine is the graph itself: ONNX Runtime compiles it at each load."""
     folders.link_files(Path(request.graph), Path(request.engine.folder))
+
+
+def layers(session: Any, run: Callable[[], object]) -> list[Layer]:
+    """Each node's least time on the host. For CUDA, that is the time to launch its kernel."""
+    for _ in range(3):
+        run()
+    least: dict[tuple[str, str], float] = {}
+    try:
+        events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+    except ValueError:
+        raise Refused("ONNX Runtime's profile is not JSON. It does not escape names.") from None
+    for event in events:
+        if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
+            key = (event["name"].removesuffix("_kernel_time"), event["args"]["op_name"])
+            least[key] = min(least.get(key, math.inf), event["dur"] / 1000)
+    return [Layer(*key, ms) for key, ms in least.items()]

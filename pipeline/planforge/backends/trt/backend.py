@@ -15,7 +15,7 @@ from planforge.backends.protocol import (
     Session,
     Unavailable,
 )
-from planforge.backends.trt import builder, compat, trtexec
+from planforge.backends.trt import builder, compat, refit, trtexec
 from planforge.backends.trt.knobs import live_knobs
 from planforge.backends.trt.library import Library
 from planforge.backends.trt.session import PlanSession
@@ -67,7 +67,11 @@ class TensorRt:
         builder.parse(self._library, self._open_builder(request.engine.device), request)
 
     def build(self, request: BuildRequest) -> None:
-        builder.build(self._library, self._open_builder(request.engine.device), request)
+        if request.refit:  # it needs no builder, which is slow to start
+            cuda.Device(request.engine.device).activate()
+            refit.refit_plan(self._library, request)
+        else:
+            builder.build(self._library, self._open_builder(request.engine.device), request)
 
     def command(self, request: BuildRequest) -> str | None:
         return trtexec.command(self._library, request)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from planforge import records
+from planforge import folders, records
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, BuildRequest, Refused
 from planforge.backends.trt import compat
 from planforge.backends.trt.knobs import TACTIC_SOURCES, build_route, live_knobs
@@ -23,6 +23,8 @@ def build(library: Library, builder: Any, request: BuildRequest) -> None:
     if plan is None:
         raise library.refusal("could not build the engine")
     records.write_atomically(Path(request.engine.folder) / PLAN_FILE, bytes(plan))
+    if request.engine.knobs.get("strip_weights") == "on":
+        folders.link_files(Path(request.graph), Path(request.engine.folder))
     if request.timing_cache and not library.is_rtx:
         cache = bytes(config.get_timing_cache().serialize())
         records.write_atomically(Path(request.timing_cache), cache)
@@ -69,6 +71,9 @@ def _configure(library: Library, builder: Any, network: Any, request: BuildReque
     except (PolygraphyException, RuntimeError) as error:
         raise library.refusal(f"refused the settings: {error}") from None
     (config.set_flag if knobs["tf32"] == "on" else config.clear_flag)(trt.BuilderFlag.TF32)
+    for knob, flag in (("refittable", "REFIT"), ("strip_weights", "STRIP_PLAN")):
+        if knobs[knob] == "on":
+            config.set_flag(getattr(trt.BuilderFlag, flag))
     if route := build_route(knobs):
         _set_build_route(config, route)
     return config

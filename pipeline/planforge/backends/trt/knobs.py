@@ -44,6 +44,8 @@ KNOBS = (
         )
         for name, default in TACTIC_SOURCES.items()
     ),
+    _builder("refittable", "off on", "Let new weights be put into the plan."),
+    _builder("strip_weights", "off on", "Leave the weights out of the plan, in an ONNX file."),
     _builder("profiling_verbosity", "layer_names_only none detailed", "What the plan records."),
     _builder("version_compatible", "off on", "Let later TensorRT versions load the plan."),
     _builder(
@@ -74,6 +76,8 @@ def live_knobs(library: Library) -> tuple[Knob, ...]:
     missing = {name for name in TACTIC_SOURCES if not hasattr(trt.TacticSource, name.upper())}
     if not hasattr(trt, "TilingOptimizationLevel"):
         missing.add("tiling")
+    if not hasattr(trt.BuilderFlag, "STRIP_PLAN"):
+        missing.add("strip_weights")
     if library.is_rtx:
         missing.update(_NOT_ON_RTX)
     knobs = []

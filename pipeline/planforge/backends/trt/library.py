@@ -5,9 +5,14 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from planforge.backends.protocol import Refused
+from planforge.backends.protocol import EngineSpec, Refused
+
+NUMPY_TYPES = {"FLOAT": "float32", "HALF": "float16"} | {
+    name: name.lower() for name in ("INT8", "UINT8", "INT32", "INT64", "BOOL")
+}
 
 
 class Library:
@@ -35,6 +40,17 @@ class Library:
         reasons = list(dict.fromkeys(self.errors))
         self.errors.clear()
         return Refused("\n".join([f"TensorRT {what}.", *reasons[:6]]))
+
+    def deserialize(self, plan: Path, spec: EngineSpec) -> tuple[Any, Any]:
+        """The runtime, which must outlive the engine, and the engine."""
+        self.errors.clear()
+        self.load_plugins(spec.plugins)
+        runtime = self.trt.Runtime(self.logger)
+        runtime.engine_host_code_allowed = spec.knobs.get("version_compatible") == "on"
+        engine = runtime.deserialize_cuda_engine(plan.read_bytes())
+        if engine is None:
+            raise self.refusal("could not load the plan")
+        return runtime, engine
 
     def load_plugins(self, paths: Iterable[str]) -> None:
         if hasattr(self.trt, "init_libnvinfer_plugins"):

@@ -1,5 +1,6 @@
 """Running a plan."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,13 @@ import numpy as np
 from planforge.backends import cuda
 from planforge.backends.cuda import DeviceArray
 from planforge.backends.gpu import GpuSession, Replay, Tensors
-from planforge.backends.protocol import PLAN_FILE, EngineSpec
-from planforge.backends.trt import compat
+from planforge.backends.protocol import PLAN_FILE, EngineSpec, Layer, Refused
+from planforge.backends.trt import compat, refit
 from planforge.backends.trt.knobs import live_knobs
-from planforge.backends.trt.library import Library
+from planforge.backends.trt.library import NUMPY_TYPES, Library
 from planforge.frames import Arrays
 from planforge.routes.knob import with_defaults
-
-_DTYPES = {"FLOAT": "float32", "HALF": "float16"}
+from planforge.shapes.signature import TensorSpec
 
 
 def _late_output(trt: Any) -> Any:
@@ -45,18 +45,14 @@ class PlanSession(GpuSession):
         self._knobs = with_defaults(live_knobs(library), spec.knobs)
         # TensorRT-RTX captures graphs itself, in step with its just-in-time compiler.
         super().__init__(spec, self._knobs["cuda_graph"] == "on" and not library.is_rtx)
-        library.errors.clear()
-        library.load_plugins(spec.plugins)
-        self._runtime = library.trt.Runtime(library.logger)
-        self._runtime.engine_host_code_allowed = self._knobs["version_compatible"] == "on"
-        plan = (Path(spec.folder) / PLAN_FILE).read_bytes()
-        self._engine = self._runtime.deserialize_cuda_engine(plan)
-        if self._engine is None:
-            raise library.refusal("could not load the plan")
-        self._plan_size = len(plan)
+        folder = Path(spec.folder)
+        self._runtime, self._engine = library.deserialize(folder / PLAN_FILE, spec)
+        if self._knobs["strip_weights"] == "on":
+            refit.fill_stripped(library, self._engine, folder)
+        self._plan_size = sum(file.stat().st_size for file in folder.glob("model.*"))
         names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
         kinds = {name: self._engine.get_tensor_dtype(name).name for name in names}
-        self._dtypes = {name: np.dtype(_DTYPES.get(k, k.lower())) for name, k in kinds.items()}
+        self._dtypes = {name: np.dtype(NUMPY_TYPES[k]) for name, k in kinds.items()}
         self._scratch = cuda.Memory(0 if library.is_rtx else compat.scratch_size(self._engine))
         self._rtx_config = self._configure_rtx() if library.is_rtx else None
         self._contexts: dict[int, Any] = {}
@@ -66,6 +62,46 @@ class PlanSession(GpuSession):
     def device_memory(self) -> int:
         """Weights and activations. Unlike the driver's count, other processes cannot disturb it."""
         return self._plan_size + compat.scratch_size(self._engine)
+
+    def refitter(self, validate: bool, threads: int | None, guard: Any) -> refit.Refitter:
+        if self._knobs["refittable"] != "on":  # a stripped plan would take only its own values
+            raise Refused(
+                "this engine is not refittable. Build it with backend.options.refittable=on."
+            )
+
+        def on_device(action: Callable[[], None]) -> None:
+            self.device.activate()
+            self._replays.clear()  # a graph may have a small weight among its kernels' arguments
+            self._contexts.clear()
+            self._late.clear()
+            action()
+
+        self.device.activate()
+        return refit.Refitter(
+            self._library,
+            self._engine,
+            validate,
+            threads,
+            lambda action: guard(lambda: on_device(action)),
+        )
+
+    def layers(self, feed: Arrays) -> list[Layer]:
+        least: dict[str, float] = {}
+
+        class Profiler(self._library.trt.IProfiler):  # type: ignore[misc,name-defined]
+            def report_layer_time(self, name: str, ms: float) -> None:
+                least[name] = min(least.get(name, ms), ms)
+
+        self.run(feed)
+        profiler = Profiler()
+        for context in self._contexts.values():
+            context.profiler = profiler
+        for _ in range(5):
+            self.run(feed)
+        return [Layer(name, "", ms) for name, ms in least.items()]
+
+    def _device_type(self, spec: TensorSpec) -> np.dtype[Any]:
+        return self._dtypes[spec.name]
 
     def _configure_rtx(self) -> Any:
         trt, config = self._library.trt, self._engine.create_runtime_config()

@@ -19,6 +19,8 @@ _NUMBERS = {
 _CHOICES = {
     ("tf32", "off"): "--noTF32",
     ("sparsity", "on"): "--sparsity=enable",
+    ("refittable", "on"): "--refit",
+    ("strip_weights", "on"): "--stripWeights",
     ("version_compatible", "on"): "--versionCompatible",
     ("hardware_compatibility", "ampere_plus"): "--hardwareCompatibilityLevel=ampere+",
     (

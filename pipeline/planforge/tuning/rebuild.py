@@ -1,0 +1,179 @@
+"""An earlier winner again, without a search: refitted with new weights, or built anew."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from planforge import frames, records
+from planforge.backends.protocol import BuildRequest, RefitRequest, Refused
+from planforge.errors import ConfigError, PlanforgeError
+from planforge.graph import files, outline
+from planforge.graph.outline import Outline
+from planforge.precision.knobs import all_graph_knobs, wanted_precisions
+from planforge.routes.route import Route
+from planforge.routes.space import Axis, Space
+from planforge.runtime import sample
+from planforge.runtime.verify import check_compatible
+from planforge.trials.engines import EngineStore
+from planforge.trials.results import Shortlist
+from planforge.tuning import extras, shortlist, tune
+from planforge.tuning.bench import Bench
+from planforge.tuning.loop import Loop
+from planforge.tuning.winner import Winner, read_winner
+
+
+def rebuild(bench: Bench) -> Shortlist:
+    """`refit` falls back on a replay, and then on a search from the earlier route."""
+    job, asked = bench.job, bench.job.settings.search
+    earlier = read_winner(job.locate(str(job.settings.from_)))
+    space, failed = _only_route(bench, earlier), dict[str, str]()
+
+    def noted(way: str, **more: object) -> Bench:
+        record = {"asked": asked, "passed": way, "from": earlier.engine, "failed": failed, **more}
+        return replace(bench, provenance=bench.provenance | {"rebuild": record})
+
+    compiles = job.target.host.info.dialect.compiles
+    for way in ("refit", "replay") if asked == "refit" else ("replay",):
+        with tempfile.TemporaryDirectory(dir=bench.work) as scratch:
+            try:
+                engines = _engines(bench, earlier, space, Path(scratch), way)
+            except Refused as error:
+                failed[way] = str(error)
+            else:
+                with bench.loop(engines) as loop:
+                    loop.attempt(space.baseline, in_full=True)
+                    trial = loop.trials[space.baseline]
+                    if trial.status == "passed":
+                        reached = _reached(loop, earlier) if way == "replay" else "within the gates"
+                        job.progress.note(f"the {way} passed: {reached}")
+                        provenance = noted(way, reached=reached).provenance
+                        return shortlist.write_shortlist(
+                            loop, [space.baseline], job.target, job.folder, provenance
+                        )
+                failed[way] = trial.message
+                if way == "refit" and not compiles:
+                    break  # a replay would be the very same graph
+        job.progress.note(f"the {way} failed: {failed[way]}")
+    if asked == "replay":
+        raise PlanforgeError(
+            f"the replay failed, so nothing is released: {failed['replay']}\n"
+            "Fix: search again, with tune.search=auto."
+        )
+    job.progress.note("searching from the earlier route")
+    return tune.search(noted("search"), "auto", [Route(earlier.route)])
+
+
+def _only_route(bench: Bench, earlier: Winner) -> Space:
+    target, path = bench.job.target, bench.job.settings.from_
+    info, precision = target.host.info, earlier.route.get("precision", "fp32")
+    if earlier.backend != info.platform.name:
+        problem = f"it is for {earlier.backend}, and this target for {info.platform.name}."
+        raise ConfigError("tune.from", path, problem, "name a winner of this backend.")
+    if precision not in wanted_precisions(target.precision, info.dialect):
+        problem = f"it is in {precision}, which precision={target.precision.name} excludes here."
+        raise ConfigError("tune.from", path, problem, "change `precision`, or search again.")
+    known, axes = {knob.name: knob for knob in (*all_graph_knobs(info.dialect), *info.knobs)}, []
+    route = earlier.route | (
+        {"tf32": "off"} if "tf32" in known and target.precision.name == "fp32" else {}
+    )
+    for name, written in route.items():
+        if name not in known or known[name].unavailable:
+            bench.job.progress.note(f"{name}={written} is left out: this runtime has no such knob")
+        elif name not in target.options:
+            value = known[name].read(f"tune.from: route.{name}", written)
+            axes.append(Axis(known[name], (value,), value, value))
+    return Space(axes)
+
+
+@dataclass(frozen=True)
+class _Refitting(EngineStore):
+    refit: RefitRequest | None = None
+
+    def request(self, route: Route) -> BuildRequest:
+        return replace(super().request(route), refit=self.refit)
+
+
+def _engines(bench: Bench, earlier: Winner, space: Space, folder: Path, way: str) -> EngineStore:
+    writer = replace(bench.writer, kept_high=earlier.kept_high)
+    engines = _Refitting(folder, space, bench.template, writer, folder / "timing")
+    request = engines.request(space.baseline)
+    if (
+        earlier.release
+        and (earlier.release / extras.TIMING_CACHE).exists()
+        and _same_platform(bench, earlier)
+    ):
+        (folder / "timing").mkdir()
+        shutil.copyfile(earlier.release / extras.TIMING_CACHE, str(request.timing_cache))
+    return (
+        engines
+        if way == "replay"
+        else replace(engines, refit=_refit(bench, earlier, request, folder))
+    )
+
+
+def _same_platform(bench: Bench, earlier: Winner) -> bool:
+    """A timing cache from another GPU or version would fail the build."""
+    here, built = (
+        bench.job.target.host.info.platform,
+        earlier.manifest.backend if earlier.manifest else None,
+    )
+    return built is not None and (built.device, built.versions["runtime"]) == (
+        here.device,
+        here.versions["runtime"],
+    )
+
+
+def _refit(
+    bench: Bench, earlier: Winner, request: BuildRequest, folder: Path
+) -> RefitRequest | None:
+    """None where the engine is the graph itself. Raises `Refused` if it cannot be done."""
+    info, manifest, release = bench.job.target.host.info, earlier.manifest, earlier.release
+    if manifest is None or release is None:
+        raise Refused("a saved winner holds no engine. Name the release itself in tune.from.")
+    model = files.load(Path(request.graph))
+    new, saved = Outline.of(model), release / extras.OUTLINE
+    old = records.read(Outline, saved) if info.dialect.compiles else Outline.of(files.load(release))
+    if difference := new.difference(old):
+        raise Refused(f"the graph has changed: {difference}.")
+    if not info.dialect.compiles:
+        return None
+    if manifest.knobs.get("refittable") != "on":
+        raise Refused("the earlier engine was built without backend.options.refittable=on.")
+    if (manifest.profiles, manifest.backend.options) != (
+        bench.template.profiles,
+        bench.template.knobs,
+    ):
+        raise Refused("the profiles or backend.options have changed.")
+    _as_refusal(lambda: check_compatible(manifest, info.platform))
+    arrays = {name: tensor.numpy() for name, tensor in outline.weights(model).items()}
+    with (folder / "weights.bin").open("wb") as stream:
+        frames.write(stream, None, [{n: a for n, a in arrays.items() if a.dtype.isbuiltin == 1}])
+    changed = tuple(name for name, digest in new.weights.items() if digest != old.weights[name])
+    return RefitRequest(str(release), str(folder / "weights.bin"), changed)
+
+
+def _as_refusal(check: Callable[[], None]) -> None:
+    try:
+        check()
+    except PlanforgeError as error:
+        raise Refused(str(error)) from None
+
+
+def _reached(loop: Loop, earlier: Winner) -> str:
+    route, runner = loop.space.baseline, loop.runner
+    if loop.trials[route].engine == earlier.engine:
+        return "the same bytes"
+    if earlier.release is not None:
+        feed, expected = sample.read(earlier.release)
+        try:
+            with runner.worker.load(runner.engines.spec(route)) as engine:
+                outputs = engine.run(feed)
+        except Refused:  # the profiles may no longer hold that input
+            outputs = {}
+        if all(n in outputs and np.array_equal(outputs[n], a, True) for n, a in expected.items()):
+            return "the same outputs"
+    return "within the gates"
