@@ -4,14 +4,13 @@ import itertools
 
 import numpy as np
 
-from planforge.backends.protocol import EngineSpec
 from planforge.backends.worker import Worker
 from planforge.data import batching
 from planforge.data.split import SETS
 from planforge.project.composing import Project
 from planforge.project.workspace import Workspace
+from planforge.runtime.engine import engine_spec
 from planforge.runtime.verify import verify
-from planforge.shapes.signature import Signature
 
 
 def main():
@@ -28,8 +27,7 @@ def main():
 
     reference = [[hit for s in one.samples for hit in hits(s, s.expected)] for one in sets]
     everything, unseen = np.concatenate(reference), np.concatenate(reference[1:])
-    signature = Signature(manifest.inputs, manifest.outputs)
-    spec = EngineSpec(str(release), signature, manifest.profiles, manifest.knobs, backend.device)
+    spec = engine_spec(manifest, release, backend.device)
     samples = itertools.chain(sets[1].samples, sets[2].samples)
     with Worker(manifest.backend.name, backend.python) as worker, worker.load(spec) as engine:
         batches = batching.batches(samples, manifest.profiles, layout)

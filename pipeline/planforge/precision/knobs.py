@@ -91,24 +91,26 @@ def graph_axes(
             Axis(knob, knob.values[:count], first, first, {"precision": (precision,)}, ladder=True)
         )
     if "int8" in values and "quantized" not in (traits or ()):
-        best = ladders["int8"].knobs if ladders else {}
-        for knob in _int8_knobs(dialect):
-            if traits is None or knob.matters(traits):
-                when: dict[str, tuple[str, ...]] = {"precision": ("int8",)}
-                if (
-                    knob is CALIBRATION
-                    and traits
-                    and "conv" not in traits
-                    and axes[-1].knob is ACTIVATIONS
-                ):
-                    when["activations"] = ("static",)
-                first = best.get(knob.name, knob.default)
-                # Between convolutions, smoothing changes only the numbers in the graph.
-                free = knob is SMOOTHING and traits is not None and "attention" not in traits
-                remedy = free or knob is CALIBRATION
-                offered = smoothing_strengths(traits) if knob is SMOOTHING else knob.values
-                axes.append(Axis(knob, offered, first, first, when, remedy=remedy))
+        axes += _int8_axes(dialect, traits, ladders["int8"].knobs if ladders else {})
     return axes
+
+
+def _int8_axes(
+    dialect: Dialect, traits: Collection[str] | None, best: Mapping[str, str]
+) -> Iterator[Axis]:
+    """`best` holds the values that simulated best. A route that passes mostly keeps them."""
+    knobs = [knob for knob in _int8_knobs(dialect) if traits is None or knob.matters(traits)]
+    for knob in knobs:
+        when: dict[str, tuple[str, ...]] = {"precision": ("int8",)}
+        only_products = knob is CALIBRATION and traits is not None and "conv" not in traits
+        # A dynamic range takes padding in, whose outliers smoothing has not seen and may enlarge.
+        if ACTIVATIONS in knobs and (knob is SMOOTHING or only_products):
+            when["activations"] = ("static",)
+        first = best.get(knob.name, knob.default)
+        values = smoothing_strengths(traits) if knob is SMOOTHING else knob.values
+        yield Axis(
+            knob, values, first, first, when, remedy=knob is not PLACEMENT and first != "dynamic"
+        )
 
 
 def all_graph_knobs(dialect: Dialect) -> list[Knob]:

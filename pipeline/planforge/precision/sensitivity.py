@@ -70,8 +70,8 @@ def _options(precision: str, rewriter: Rewriter, traits: Sequence[str]) -> Itera
         # A smoothed tensor is always scaled by its peak.
         for method in histogram.METHODS if smoothing == "off" else ["max"]:
             yield {"calibration": method, "smoothing": smoothing}
-        if rewriter.dialect.quantization == "unsigned" and "attention" in traits:
-            yield {"activations": "dynamic", "smoothing": smoothing}
+    if rewriter.dialect.quantization == "unsigned" and "attention" in traits:
+        yield {"activations": "dynamic"}
 
 
 def _chunks(names: Sequence[str], starts: Sequence[int], most: int) -> Iterator[tuple[str, ...]]:

@@ -4,6 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,14 +93,14 @@ def load(
         raise PlanforgeError(f"backend {manifest.backend.name!r} is unknown. Upgrade planforge.")
     backend = open_backend(manifest.backend.name)
     check_compatible(manifest, backend.platform(device))
-    spec = EngineSpec(
-        str(release),
-        Signature(manifest.inputs, manifest.outputs),
-        manifest.profiles,
-        manifest.knobs,
-        device,
-        tuple(str(release / plugin) for plugin in manifest.backend.plugins),
-        max_cuda_graphs,
-        stream or None,  # the default stream cannot be captured
+    stream = stream or None  # the default stream cannot be captured
+    spec = replace(
+        engine_spec(manifest, release, device), max_cuda_graphs=max_cuda_graphs, stream=stream
     )
     return Engine(manifest, backend.load(spec))
+
+
+def engine_spec(manifest: Manifest, release: Path, device: int) -> EngineSpec:
+    signature = Signature(manifest.inputs, manifest.outputs)
+    plugins = tuple(str(release / plugin) for plugin in manifest.backend.plugins)
+    return EngineSpec(str(release), signature, manifest.profiles, manifest.knobs, device, plugins)

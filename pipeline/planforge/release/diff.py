@@ -1,0 +1,83 @@
+"""What changed from one release to another, and whether any of it is a regression."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from planforge.accuracy.settings import LOSSES
+from planforge.runtime.manifest import Estimate, GateResult, Manifest
+
+
+@dataclass(frozen=True)
+class Change:
+    what: str
+    before: str
+    after: str
+    regression: str = ""  # why it is one
+
+
+@dataclass(frozen=True)
+class Retiming:
+    before_ms: float
+    after_ms: float
+    slowdown: Estimate
+
+
+def changes(before: Manifest, after: Manifest, accuracy_drop: float) -> Iterator[Change]:
+    """All but the latency."""
+    old, new = _facts(before), _facts(after)
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            yield Change(name, old.get(name, "-"), new.get(name, "-"))
+    earlier, later = _gates(before), _gates(after)
+    for name in {**earlier, **later}:
+        first, second = earlier.get(name), later.get(name)
+        shown = (f"{g.value:.4g}" if g else "-" for g in (first, second))
+        yield Change(name, next(shown), next(shown), _worse(first, second, accuracy_drop))
+
+
+def recorded_latency(before: Manifest, after: Manifest, limit: float) -> Change:
+    old, new = before.latency_ms.tuned, after.latency_ms.tuned
+    problem = _too_slow(new / old, limit)
+    if (before.objective, before.profiles) != (after.objective, after.profiles):
+        problem = "they were timed on other shapes or by another objective: use --retime"
+    return Change("latency, as recorded", f"{old:.4g} ms", f"{new:.4g} ms", problem)
+
+
+def retimed_latency(timed: Retiming, limit: float) -> Change:
+    ratio = timed.slowdown
+    after = f"{timed.after_ms:.4g} ms, {ratio.value:.3f}x ({ratio.low:.3f} to {ratio.high:.3f})"
+    problem = _too_slow(ratio.value, limit) if ratio.low > 1 else ""
+    return Change("latency, side by side", f"{timed.before_ms:.4g} ms", after, problem)
+
+
+def _too_slow(ratio: float, limit: float) -> str:
+    return "" if ratio <= 1 + limit else f"{ratio - 1:.1%} slower; the limit is {limit:.1%}"
+
+
+def _facts(manifest: Manifest) -> Mapping[str, str]:
+    backend = manifest.backend
+    return {
+        "backend": backend.name,
+        "device": backend.device,
+        **{f"{name} version": version for name, version in backend.versions.items()},
+        **{f"{n} hash": manifest.provenance[n]["sha256"][:12] for n in ("model", "acceptance")},
+        **{f"knob {name}": value for name, value in manifest.knobs.items()},
+        **{f"compute in {name}": f"{part:.1%}" for name, part in manifest.precision_share.items()},
+    }
+
+
+def _gates(manifest: Manifest) -> dict[str, GateResult]:
+    return {f"{g.title} of {g.output}": g for g in manifest.gates if g.on == "acceptance"}
+
+
+def _worse(before: GateResult | None, after: GateResult | None, drop: float) -> str:
+    if before is None or before.value is None or before.limit is None:
+        return ""
+    if after is None or after.value is None:
+        # The worst drift has no limit, and so no result, once a graph is quantized.
+        return "" if before.check == "drift" else "it is no longer checked"
+    if before.metric in LOSSES:
+        exceeds = after.value > before.limit and before.check != "drift"
+        return f"it is past the earlier limit of {before.limit:.4g}" if exceeds else ""
+    lost = before.value - after.value
+    return f"it fell by {lost:.4g}; the limit is {drop:g}" if lost > drop else ""

@@ -1,0 +1,80 @@
+"""Two engines timed in turns, each in a worker of its own, so their runtimes may differ."""
+
+import contextlib
+import random
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from planforge import folders
+from planforge.backends.protocol import PLAN_FILE, EngineSpec
+from planforge.backends.worker import Worker
+from planforge.data.synthetic import random_feed
+from planforge.errors import PlanforgeError
+from planforge.frames import Arrays
+from planforge.release.diff import Retiming
+from planforge.runtime.engine import engine_spec
+from planforge.runtime.manifest import Manifest
+from planforge.runtime.verify import check_compatible
+from planforge.search.comparison import speedup
+from planforge.search.selection import ROUNDS
+from planforge.shapes.signature import Signature
+
+_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Side:
+    path: Path
+    manifest: Manifest | None  # None for a bare plan
+    python: str | None
+
+
+def retime(sides: Sequence[Side], device: int) -> Retiming:
+    """On synthetic input, at the first profile's `opt` of the first side that is a release."""
+    known = next((side.manifest for side in sides if side.manifest), None)
+    if known is None:
+        raise PlanforgeError(
+            "both sides are bare plans. One must be a release, to give the shapes."
+        )
+    feed = _feed(known)
+    with contextlib.ExitStack() as stack:
+        engines = []
+        for side in sides:
+            manifest, spec = side.manifest or known, _spec(side, known, device, stack)
+            worker = stack.enter_context(Worker(manifest.backend.name, side.python))
+            if side.manifest:
+                check_compatible(manifest, worker.describe(device).platform)
+            engines.append(stack.enter_context(worker.load(spec)))
+            engines[-1].stage([feed])
+        rounds, shuffler = [list[float]() for _ in sides], random.Random(0)
+        for _ in range(ROUNDS):
+            for index in shuffler.sample(range(len(sides)), len(sides)):
+                timings = engines[index].measure([0], _SECONDS / 2, _SECONDS, passes=1)
+                rounds[index].append(statistics.median(ms for _, ms in timings))
+    before, after = rounds
+    return Retiming(statistics.median(before), statistics.median(after), speedup(after, before))
+
+
+def _spec(side: Side, known: Manifest, device: int, stack: contextlib.ExitStack) -> EngineSpec:
+    if side.manifest:
+        return engine_spec(side.manifest, side.path, device)
+    if not known.backend.name.startswith("tensorrt"):
+        raise PlanforgeError(f"{side.path} is a bare plan, so the other side must be TensorRT's.")
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    folders.link_file(side.path.resolve(), folder / PLAN_FILE)
+    # It runs the way that the release does, and is taken to have that one profile.
+    knobs = {"cuda_graph": known.knobs.get("cuda_graph", "off")}
+    spec = engine_spec(known, folder, device)
+    return replace(spec, profiles=known.profiles[:1], knobs=knobs, plugins=())
+
+
+def _feed(manifest: Manifest) -> Arrays:
+    profile = manifest.profiles[0]
+    inputs = tuple(replace(s, shape=profile.shapes[s.name].opt) for s in manifest.inputs)
+    feed = random_feed(Signature(inputs, ()), {}, np.random.default_rng(0))
+    return feed | {name: np.reshape(r.opt, feed[name].shape) for name, r in profile.values.items()}
