@@ -97,9 +97,11 @@ def _read_delimited(path: Path, columns: ColumnSettings) -> Iterator[tuple[str, 
         if not any(cells) or cells == names:
             continue
         if any(cells[len(names) :]) or len(cells) <= max(roles.values()):
+            quote = f"Put a text that holds {delimiter!r} in double quotes"
+            fix = "Use CSV for texts that hold tabs or line breaks" if literal else quote
             raise PlanforgeError(
-                f"{origin} has {len(cells)} cells, but the header has {len(names)}. Put a text "
-                f"that holds {delimiter!r} in double quotes, and remove lines that are not samples."
+                f"{origin} has {len(cells)} cells, but the header has {len(names)}. {fix}, and "
+                "remove lines that are not samples."
             )
         yield origin, {role: cells[index] for role, index in roles.items()}
 

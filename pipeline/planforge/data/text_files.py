@@ -40,7 +40,10 @@ def lines(path: Path) -> Iterator[str]:
                 )
             # Guessing another encoding would turn letters into different ones without a word.
             if re.search("[\0\udc80-\udcff]", line):
-                raise PlanforgeError(f"{path.name}, line {number} is not UTF-8. Save it as UTF-8.")
+                problem = "holds a NUL character" if "\0" in line else "is not UTF-8"
+                raise PlanforgeError(
+                    f"{path.name}, line {number} {problem}. Save it as UTF-8 text."
+                )
             yield line.lstrip("\ufeff").removesuffix("\x1a")
 
 
