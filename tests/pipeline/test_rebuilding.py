@@ -8,12 +8,13 @@ import pytest
 import yaml
 
 import planforge
+from planforge import frames
+from planforge.backends.worker import Worker
 from planforge.errors import PlanforgeError
+from planforge.runtime.manifest import Manifest
 from planforge.tuning.winner import read_winner, save_winner
 from support import faulty, graphs
 from support.projects import Project, command
-
-X = graphs.normal(4, 16)
 
 
 def released(tmp_path, *overrides, model=None, data=None):
@@ -128,3 +129,28 @@ def test_a_route_that_has_become_inaccurate_fails_a_replay_and_starts_a_search(t
 def test_the_source_must_be_named_and_outside_the_outputs(tmp_path, source, message):
     with pytest.raises(PlanforgeError, match=rf"(?s)tune.from = .*{message}"):
         again(Project(tmp_path), "replay", source)
+
+
+def test_a_compiled_engine_is_handed_the_weights_that_changed(tmp_path, monkeypatch):
+    project = Project(tmp_path / "project", overrides=["precision=fp16", "tune.budget.trials=2"])
+    project.set({"backend.python": faulty.interpreter(tmp_path / "worker", compiles=True)})
+    earlier = shutil.copytree(project.build().release, project.folder / "earlier")
+    retrained = graphs.mlp()
+    retrained.graph.initializer[2].CopyFrom(graphs.mlp(seed=1).graph.initializer[2])
+    onnx.save(retrained, project.folder / "model.onnx")
+    assert "without backend.options.refittable=on" in again(project, "refit")["failed"]["refit"]
+    monkeypatch.setattr(Manifest, "knobs", {"refittable": "on"})  # ONNX Runtime has no such knob
+    handed, build = {}, Worker.build
+
+    def spy(worker, request):
+        with open(request.refit.weights, "rb") as stream:
+            [weights] = frames.read(stream)[1]
+        handed.update({name: weights[name] for name in request.refit.changed})
+        assert earlier.samefile(request.refit.engine)
+        build(worker, request)
+
+    monkeypatch.setattr(Worker, "build", spy)
+    assert again(project, "refit")["passed"] == "refit"
+    [values] = handed.values()
+    expected = onnx.numpy_helper.to_array(retrained.graph.initializer[2])
+    assert values.tolist() == expected.astype(np.float16).tolist()

@@ -25,6 +25,8 @@ from planforge.tuning.bench import Bench
 from planforge.tuning.loop import Loop
 from planforge.tuning.winner import Winner, read_winner
 
+_PLAIN_TYPES = ("float32", "float16", "int64", "int32", "int8", "bool")
+
 
 def rebuild(bench: Bench) -> Shortlist:
     """`refit` falls back on a replay, and then on a search from the earlier route."""
@@ -151,7 +153,9 @@ def _refit(
     _as_refusal(lambda: check_compatible(manifest, info.platform))
     arrays = {name: tensor.numpy() for name, tensor in outline.weights(model).items()}
     with (folder / "weights.bin").open("wb") as stream:
-        frames.write(stream, None, [{n: a for n, a in arrays.items() if a.dtype.isbuiltin == 1}])
+        frames.write(
+            stream, None, [{n: a for n, a in arrays.items() if a.dtype.name in _PLAIN_TYPES}]
+        )
     changed = tuple(name for name, digest in new.weights.items() if digest != old.weights[name])
     return RefitRequest(str(release), str(folder / "weights.bin"), changed)
 

@@ -1,7 +1,5 @@
 """ONNX Runtime on the CPU."""
 
-from dataclasses import replace
-
 import onnxruntime as ort
 
 from planforge.backends.hardware import cpu_name
@@ -9,7 +7,6 @@ from planforge.backends.ort import session
 from planforge.backends.protocol import (
     Backend,
     BackendInfo,
-    BuildRequest,
     Dialect,
     EngineSpec,
     Layer,
@@ -61,7 +58,7 @@ class CpuSession(Session):
         self._session = None
 
 
-class OrtCpu:
+class OrtCpu(session.OrtBackend):
     def platform(self, device: int) -> Platform:
         return Platform("ort_cpu", {"runtime": ort.__version__}, cpu_name())
 
@@ -69,15 +66,6 @@ class OrtCpu:
         # FP16 only halves the file here: the kernels compute in FP32.
         dialect = Dialect(session.MAX_OPSET, ("fp32", "int8", "int4"), ("fp16",), "unsigned")
         return BackendInfo(self.platform(device), dialect, KNOBS)
-
-    def parse(self, request: BuildRequest) -> None:
-        self.load(replace(request.engine, folder=request.graph)).close()
-
-    def build(self, request: BuildRequest) -> None:
-        session.build(request)
-
-    def command(self, request: BuildRequest) -> str | None:
-        return None
 
     def load(self, spec: EngineSpec) -> Session:
         return CpuSession(spec)

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from planforge.backends.ort.cuda_options import KNOBS, provider_options
 from planforge.backends.protocol import (
     Backend,
     BackendInfo,
-    BuildRequest,
     Dialect,
     EngineSpec,
     Layer,
@@ -131,7 +129,7 @@ class CudaSession(GpuSession):
         self._binding = self._session = None
 
 
-class OrtCuda:
+class OrtCuda(session.OrtBackend):
     def __init__(self) -> None:
         if PROVIDER not in ort.get_available_providers():
             raise Unavailable(
@@ -155,15 +153,6 @@ class OrtCuda:
         # pooling among them, lack BF16 kernels.
         dialect = Dialect(session.MAX_OPSET, precisions, ("int4",) if ampere else ())
         return BackendInfo(self.platform(device), dialect, KNOBS)
-
-    def parse(self, request: BuildRequest) -> None:
-        self.load(replace(request.engine, folder=request.graph)).close()
-
-    def build(self, request: BuildRequest) -> None:
-        session.build(request)
-
-    def command(self, request: BuildRequest) -> str | None:
-        return None
 
     def load(self, spec: EngineSpec) -> Session:
         self._preload()

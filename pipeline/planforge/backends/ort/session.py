@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from planforge import folders
 from planforge.backends.protocol import (
     ONNX_FILE,
     STATIC_SHAPES,
+    Backend,
     BuildRequest,
     EngineSpec,
     Layer,
@@ -95,9 +97,17 @@ def create_session(spec: EngineSpec, options: Any, provider: tuple[str, dict[str
         return ort.InferenceSession(path, options, providers=[provider], enable_fallback=False)
 
 
-def build(request: BuildRequest) -> None:
+class OrtBackend(Backend):
     """The engine is the graph itself: ONNX Runtime compiles it at each load."""
-    folders.link_files(Path(request.graph), Path(request.engine.folder))
+
+    def parse(self, request: BuildRequest) -> None:
+        self.load(replace(request.engine, folder=request.graph)).close()
+
+    def build(self, request: BuildRequest) -> None:
+        folders.link_files(Path(request.graph), Path(request.engine.folder))
+
+    def command(self, request: BuildRequest) -> str | None:
+        return None
 
 
 def layers(session: Any, run: Callable[[], object]) -> list[Layer]:

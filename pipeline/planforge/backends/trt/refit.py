@@ -184,6 +184,12 @@ def refit_plan(library: Library, request: BuildRequest) -> None:
     else:
         with Path(request.refit.weights).open("rb") as stream:
             [weights] = frames.read(stream)[1]
+        # This version's parser narrowed them as it read them.
+        weights |= {
+            n: a.clip(-(2**31), 2**31 - 1).astype(np.int32)
+            for n, a in weights.items()
+            if a.dtype == np.int64
+        }
         usable = weights.keys() & refitter.weights()
         if folded := [name for name in request.refit.changed if name not in usable]:
             raise Refused(
