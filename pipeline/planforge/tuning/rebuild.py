@@ -178,6 +178,7 @@ def _reached(loop: Loop, earlier: Winner) -> str:
                 outputs = engine.run(feed)
         except Refused:  # the profiles may no longer hold that input
             outputs = {}
-        if all(n in outputs and np.array_equal(outputs[n], a, True) for n, a in expected.items()):
+        same = [n in outputs and np.array_equal(outputs[n], a, True) for n, a in expected.items()]
+        if same and all(same):
             return "the same outputs"
     return "within the gates"
