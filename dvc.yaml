@@ -57,6 +57,7 @@ stages:
         - build/${key}/finalists
       outs:
         - build/${key}/verdict.json
+        - build/${key}/sample.bin
       metrics:
         - build/${key}/metrics.json
   serialize:
@@ -68,5 +69,14 @@ stages:
         - build/${key}/finalists
         - build/${key}/trials.jsonl
         - build/${key}/verdict.json
+        - build/${key}/sample.bin
+        - build/${key}/calibration
       outs:
         - releases/${key}
+      plots:
+        - build/${key}/plots/latency.json:
+            {x: trial, y: best_latency_ms, title: Best latency so far}
+        - build/${key}/plots/speedup.json:
+            {x: trial, y: best_speedup, title: Speed-up over the first trial}
+        - build/${key}/plots/accuracy.json:
+            {x: latency_ms, y: gate_value, template: scatter, title: Accuracy against latency}

@@ -1,17 +1,29 @@
+import sys
+from pathlib import Path
+
 from planforge import records
 from planforge.cli.display import print_summary
+from planforge.precision.ladder import read_ladders
 from planforge.project.slices import SerializeSlice, read_slice
 from planforge.project.workspace import Workspace
-from planforge.release.writing import write_release
-from planforge.routes.route import Route
+from planforge.release.plots import write_plots
+from planforge.release.writing import Results, write_release
+from planforge.runtime.sample import SAMPLE_FILE
 from planforge.trials.results import Shortlist, Verdict, read_trials
 
 
 def run(workspace: Workspace, name: str) -> None:
     config = read_slice(SerializeSlice, workspace.slice("serialize", name))
     folder, release = workspace.target(name), workspace.release(name)
-    shortlist = records.read(Shortlist, folder.shortlist)
-    verdict = records.read(Verdict, folder.verdict)
-    trials = read_trials(folder.trials)
-    manifest = write_release(release, config.release, folder.finalists, shortlist, verdict, trials)
-    print_summary(manifest, Route(verdict.winner.changes), release)
+    results = Results(
+        folder.finalists,
+        records.read(Shortlist, folder.shortlist),
+        records.read(Verdict, folder.verdict),
+        folder.path / SAMPLE_FILE,
+        read_trials(folder.trials),
+        read_ladders(folder.calibration),
+    )
+    local = (workspace.root.resolve(), workspace.home, workspace.cache, Path(sys.prefix))
+    manifest = write_release(release, config.release, config.origin, results, local)
+    write_plots(folder.path / "plots", results.trials)
+    print_summary(manifest, release)

@@ -1,5 +1,6 @@
 """The real `dvc repro`: what reruns, and what does not."""
 
+import csv
 import json
 import shutil
 import sys
@@ -11,10 +12,11 @@ import onnx
 import pytest
 
 import planforge
-from support import faulty, graphs
+from support import faulty, graphs, s3
 from support.projects import QUICK, Project, command
 
 STAGES = ["export", "prepare", "calibrate", "tune", "validate", "serialize"]
+NO_CLOUD = {"AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def stages(*names):
@@ -65,14 +67,98 @@ def test_new_data_spares_the_export_and_a_new_model_spares_nothing(project):
     np.testing.assert_allclose(actual, graphs.run(graphs.mlp(seed=1), {"x": x})["y"], atol=1e-5)
 
 
-def test_another_driver_reruns_only_what_depends_on_it(project, tmp_path):
+def share(project, url, **options):
+    """Pushes the project, with its model and data in DVC, and returns a fresh clone."""
+    lines = "".join(f"    {key} = {value}\n" for key, value in {"url": url, **options}.items())
+    config = (project.folder / ".dvc/config").read_text()
+    project.write(".dvc/config", f"{config}['remote \"team\"']\n{lines}")
+    project.edit(".dvc/config", "[core]\n", "[core]\n    remote = team\n")
+    project.dvc("add", "model.onnx", "data.npz")
+    project.dvc("push", **NO_CLOUD)
+    commit(project)
+    clone = object.__new__(Project)
+    clone.folder = project.folder.with_name("a clone")
+    command(project.folder, "git", "clone", "--quiet", ".", clone.folder)
+    assert not (clone.folder / "model.onnx").exists()
+    return clone
+
+
+def commit(project):
+    command(project.folder, "git", "add", "--all")
+    command(project.folder, "git", "commit", "--quiet", "-m", "Build")
+
+
+def test_a_clone_pulls_from_s3_and_rebuilds_nothing(project, tmp_path):
+    pytest.importorskip("dvc_s3")
+    with s3.server(tmp_path / "s3", "builds") as options:
+        clone = share(project, "s3://builds/engines", **options)
+        clone.dvc("pull", **NO_CLOUD)
+    assert clone.repro() == []
+    assert planforge.load(clone.release).manifest == project.manifest
+
+
+def test_a_clone_on_another_gpu_reruns_only_what_depends_on_it(project, tmp_path):
     project.set({"backend.python": faulty.interpreter(tmp_path / "worker", driver="580")})
     project.repro()
+    clone = share(project, tmp_path / "remote")
+    clone.dvc("pull")
+    assert clone.repro() == []
     faulty.interpreter(tmp_path / "worker", driver="590")
-    assert project.repro() == stages("tune", "validate", "serialize")
-    assert project.manifest["backend"]["versions"]["driver"] == "590"
+    assert clone.repro() == stages("tune", "validate", "serialize")
+    assert clone.manifest["backend"]["versions"]["driver"] == "590"
     faulty.interpreter(tmp_path / "worker", driver="580")
-    assert project.repro() == []
+    assert clone.repro() == []
+    assert clone.manifest == project.manifest
+
+
+def test_one_target_builds_where_others_cannot(project):
+    version = project.manifest["backend"]["versions"]["runtime"]
+    wants = {
+        "edge": {"backend.requires.version": version},
+        "absent": {"backend.name": "tensorrt", "backend.python": "no-such-python"},
+        "hopper": {"backend.requires.compute_capability": 9.0},
+        "pinned": {"backend.requires.version": "8.6.1"},
+    }
+    project.params(targets={name: {"export": "main", "set": s} for name, s in wants.items()})
+    assert project.repro("serialize@edge") == [f"{stage}@edge" for stage in STAGES[2:]]
+    assert planforge.load(project.folder / "releases/edge").manifest["target"] == "edge"
+    done = project.dvc("repro", "--keep-going", check=False)
+    errors = [line for line in done.stdout.splitlines() if line.startswith("error: ")]
+    assert done.returncode
+    assert [line.partition(" = ")[0] for line in errors] == [
+        "error: target absent: backend",
+        "error: target hopper: backend.requires.compute_capability",
+        "error: target pinned: backend.requires.version",
+    ]
+    assert errors[1].endswith("9.0: this machine has no GPU.")
+    assert errors[2].endswith(f"'8.6.1': this machine has {version}.")
+    assert "Running stage 'tune@" not in done.stdout
+
+
+def test_a_queued_sweep_shows_latency_speedup_and_accuracy(project):
+    commit(project)
+    before, metrics = project.manifest, "build/main/metrics.json"
+    project.dvc("exp", "run", "--queue", "--name", "sweep", "-S", "precision=fp32,fp16")
+    project.dvc("exp", "run", "--run-all")
+    assert project.manifest == before
+    table = project.dvc("exp", "show", "--csv").stdout.splitlines()
+    rows = {row["precision"]: row for row in csv.DictReader(table) if row["Experiment"]}
+    assert float(rows["fp32"]["latency_ms.tuned"]) == before["latency_ms"]["tuned"]
+    assert float(rows["fp16"]["speedup"]) > 0
+    assert float(rows["fp16"]["gates.y.relative"]) > 10 * float(rows["fp32"]["gates.y.relative"])
+    half = rows["fp16"]["Experiment"]
+    changed = json.loads(project.dvc("metrics", "diff", "--json", "HEAD", half).stdout)
+    assert {"latency_ms.tuned", "speedup", "gates.y.relative"} <= set(changed[metrics])
+    plots = json.loads(project.dvc("plots", "diff", "--json", "HEAD", half).stdout)
+    assert not plots.get("errors")
+    for name, column in (
+        ("latency", "best_latency_ms"),
+        ("speedup", "best_speedup"),
+        ("accuracy", "gate_value"),
+    ):
+        [plot] = plots["data"][f"build/main/plots/{name}.json"]
+        drawn = {row["rev"] for row in plot["content"]["data"]["values"] if row[column] >= 0}
+        assert drawn == {"HEAD", half}
 
 
 def test_exp_run_agrees_with_repro(project):

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from planforge.release.rebuilds import rebuild_account, why_no_default
 from planforge.routes.route import Route
 from planforge.runtime.manifest import GateResult, Manifest
 from planforge.trials.results import Trial
@@ -79,7 +80,8 @@ def tuning_display(budget: int | None) -> Iterator[TuningDisplay]:
         yield TuningDisplay(bar, budget)
 
 
-def print_summary(manifest: Manifest, changes: Route, folder: Path) -> None:
+def print_summary(manifest: Manifest, folder: Path) -> None:
+    changes, rebuilt = Route(manifest.changes), rebuild_account(manifest)
     backend, latency, gain = manifest.backend, manifest.latency_ms, manifest.speedup
     tuned = f"{latency.tuned:.3f} ms"
     if manifest.objective == "throughput":
@@ -91,7 +93,8 @@ def print_summary(manifest: Manifest, changes: Route, folder: Path) -> None:
     rows = [
         ("release", str(folder)),
         ("backend", f"{backend.name} {backend.versions['runtime']} on {backend.device}"),
-        ("default", f"{latency.default:.3f} ms" if latency.default else "did not run"),
+        *(("rebuild", line) for line in rebuilt),
+        ("default", f"{latency.default:.3f} ms" if latency.default else why_no_default(manifest)),
         ("tuned", tuned),
         ("route", repr(changes)),
         ("precision", ", ".join(f"{s:.1%} {name}" for name, s in manifest.precision_share.items())),

@@ -1,17 +1,57 @@
-"""Commands that check and sign releases."""
+"""Commands that check, sign and serve releases."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+Release = Annotated[Path, typer.Argument(metavar="DIR")]
+PublicKey = Annotated[Path | None, typer.Option(help="A public key that must have signed it.")]
 
-def verify(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+
+def keygen(key: Annotated[Path, typer.Argument(metavar="KEY")]) -> None:
+    """Write a new Ed25519 private key to KEY, and its public key to KEY.pub."""
+    from planforge.release.signing import generate_key
+
+    public = generate_key(key)
+    print(f"Keep {key} secret and out of git. Give {public} to whoever loads your releases.")
+
+
+def sign(folder: Release, key: Annotated[Path, typer.Option(help="The private key.")]) -> None:
+    """Sign a release."""
+    from planforge.release import signing
+
+    signing.sign(folder, signing.read_private_key(key))
+    print(f"{folder} is signed.")
+
+
+def verify(
+    folder: Release,
+    key: PublicKey = None,
+    run: Annotated[bool, typer.Option("--run", help="Also run its synthetic input.")] = False,
+    device: Annotated[int, typer.Option(help="The CUDA device index.")] = 0,
+) -> None:
     """Check that a release holds exactly the files that its manifest lists."""
-    from planforge.runtime.verify import verify as verify_release
+    from planforge.cli.verifying import verify_and_tell
 
-    manifest = verify_release(folder)
-    print(f"{folder}: all {len(manifest.files)} files match the manifest.")
+    verify_and_tell(folder, key, run, device)
 
 
-COMMANDS = (verify,)
+def triton(
+    folder: Release,
+    repository: Annotated[Path, typer.Argument(metavar="REPOSITORY")],
+    name: Annotated[str | None, typer.Option(help="The model's. Default: the target's.")] = None,
+    version: Annotated[int, typer.Option(min=1, help="The model's version.")] = 1,
+    config: Annotated[
+        Path | None, typer.Option(help="Part of a config.pbtxt to merge in, such as batching.")
+    ] = None,
+    key: PublicKey = None,
+) -> None:
+    """Add a release to a Triton model repository."""
+    from planforge.release.triton.repository import add_model
+
+    model = add_model(folder, repository, name, version, config, key, print)
+    print(f"Wrote version {version} of {model}.")
+
+
+COMMANDS = (keygen, sign, verify, triton)

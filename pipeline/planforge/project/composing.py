@@ -1,5 +1,6 @@
 """The compose stage: one checked, resolved slice for each stage."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,8 +14,11 @@ from planforge.project import fingerprints, slices
 from planforge.project.probing import Prober
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
+from planforge.release.describing import Origin
+from planforge.release.redaction import portable_config
 from planforge.routes import trtexec
 from planforge.routes.settings import resolve_options
+from planforge.runtime.signature import read_public_key
 from planforge.tuning.target import Host, Target
 
 _GRAPH_LIBRARIES = ("onnx", "onnx-ir")
@@ -129,6 +133,10 @@ class Project:
         platform = target.host.info.platform
         chosen = " (chosen by backend=auto)" if settings.backend.name == "auto" else ""
         note(f"{name}: {platform.name} {platform.versions['runtime']} on {platform.device}{chosen}")
+        settings.release.check()
+        # Not an error yet: a clone without the key can still pull a release that is signed.
+        if (variable := settings.release.signing_key_env) and not os.environ.get(variable):
+            note(f"{name}: ${variable} is not set, so a new release cannot be signed and written")
         if tune.limits.device_memory_mb and not platform.compute_capability:
             key, problem = "tune.limits.device_memory_mb", f"{platform.name} uses no GPU."
             raise ConfigError(key, tune.limits.device_memory_mb, problem, "remove it.")
@@ -151,5 +159,20 @@ class Project:
             "validate": slices.ValidateSlice(
                 export, target.host, settings.gate, tune.deadline_seconds, metrics, software
             ),
-            "serialize": slices.SerializeSlice(settings.release, self._software()),
+            "serialize": slices.SerializeSlice(
+                settings.release, self._origin(settings, target, software)
+            ),
         }
+
+    def _origin(self, settings: Settings, target: Target, software: slices.Software) -> Origin:
+        config = portable_config(records.plain(replace(settings, space=target.space)))
+        config["tune"]["from"] = config["tune"].pop("from_")
+        info, key_id = target.host.info, None
+        at_load = ("runtime",) if info.dialect.compiles else ("runtime", "builder")
+        defaults = {k.name: k.default for k in info.knobs if k.layer in at_load}
+        if path := settings.release.public_key:
+            from planforge.release import signing  # it imports cryptography
+
+            found = self._files.locator(self._files.ids({"release.public_key": path}))(path)
+            key_id = signing.key_id(read_public_key(found))
+        return Origin(config, software, defaults, key_id)

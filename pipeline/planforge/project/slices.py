@@ -11,6 +11,7 @@ from planforge.backends.protocol import Dialect
 from planforge.data.settings import DataSettings, ImageSettings
 from planforge.errors import PlanforgeError
 from planforge.precision.settings import PrecisionSettings
+from planforge.release.describing import Origin
 from planforge.release.settings import ReleaseSettings
 from planforge.sources.settings import ModelSettings
 from planforge.tuning.settings import TuneSettings
@@ -67,7 +68,7 @@ class ValidateSlice:
 @dataclass(frozen=True)
 class SerializeSlice:
     release: ReleaseSettings
-    software: Software
+    origin: Origin
 
 
 @dataclass(frozen=True)

@@ -1,97 +1,99 @@
 """The serialize stage: the validated bytes, unchanged, with their manifest."""
 
+import json
 import shutil
-import subprocess
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from planforge import digests, folders, records
+from planforge.backends.protocol import Layer
 from planforge.errors import PlanforgeError
-from planforge.release import report
+from planforge.precision.ladder import Ladder
+from planforge.release import describing
+from planforge.release.describing import Origin
+from planforge.release.redaction import Redactor
+from planforge.release.report.page import render
 from planforge.release.settings import ReleaseSettings
-from planforge.runtime.manifest import (
-    FORMAT_VERSION,
-    MANIFEST_FILE,
-    BackendRecord,
-    Latency,
-    Manifest,
-)
+from planforge.runtime.manifest import MANIFEST_FILE, Manifest
+from planforge.runtime.sample import SAMPLE_FILE
 from planforge.runtime.verify import verify
 from planforge.trials.results import Shortlist, Trial, Verdict, write_trials
-from planforge.version import __version__
+
+
+@dataclass(frozen=True)
+class Results:
+    """What the earlier stages left."""
+
+    finalists: Path
+    shortlist: Shortlist
+    verdict: Verdict
+    sample: Path
+    trials: Sequence[Trial]
+    ladders: Mapping[str, Ladder]
 
 
 def write_release(
     destination: Path,
     settings: ReleaseSettings,
-    finalists: Path,
-    shortlist: Shortlist,
-    verdict: Verdict,
-    trials: Sequence[Trial],
+    origin: Origin,
+    results: Results,
+    local_folders: Sequence[Path],
 ) -> Manifest:
-    manifest = _manifest(destination.name, settings, shortlist, verdict)
+    """`local_folders` are this machine's, and are cut out of every message."""
     with folders.atomic(destination) as folder:
-        for file in (finalists / verdict.winner.folder).iterdir():
-            shutil.copyfile(file, folder / file.name)
-        if digests.of_folder(folder) != verdict.winner.sha256:
-            raise PlanforgeError(
-                f"the engine in {finalists} is not the one that was validated. Run `dvc checkout`."
-            )
-        for file in (finalists / verdict.winner.extras).iterdir():
-            shutil.copyfile(file, folder / file.name)
-        for name in shortlist.plugins:
-            (folder / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(finalists / name, folder / name)
+        _copy_files(results, folder)
+        layers = records.parse(
+            dict[str, list[Layer]], json.loads((folder / "layers.json").read_bytes())
+        )
+        redact = Redactor([str(path) for path in local_folders], _names(results, layers))
+        trials = [
+            replace(t, message=redact(t.message), gates=describing.redacted(t.gates, redact))
+            for t in results.trials
+        ]
         write_trials(folder / "trials.jsonl", trials)
-        (folder / "report.html").write_text(report.render(manifest, trials), encoding="utf-8")
-        records.write(folder / MANIFEST_FILE, replace(manifest, files=digests.of_each_file(folder)))
+        manifest = describing.describe(
+            destination,
+            settings,
+            origin,
+            results.shortlist,
+            results.verdict,
+            digests.of_each_file(folder),
+            redact,
+        )
+        page = folder / "report.html"
+        page.write_text(render(manifest, trials, results.ladders, layers), encoding="utf-8")
+        files = manifest.files | {page.name: digests.of_file(page)}
+        records.write(folder / MANIFEST_FILE, replace(manifest, files=dict(sorted(files.items()))))
+        if settings.signing_key_env:
+            from planforge.release import signing  # it imports cryptography
+
+            key = signing.key_from_environment(settings.signing_key_env, origin.key_id)
+            signing.sign(folder, key)
         return verify(folder)
 
 
-def _manifest(
-    target: str, settings: ReleaseSettings, shortlist: Shortlist, verdict: Verdict
-) -> Manifest:
-    platform, winner = shortlist.platform, verdict.winner
-    return Manifest(
-        format_version=FORMAT_VERSION,
-        target=target,
-        backend=BackendRecord(
-            platform.name,
-            platform.versions,
-            platform.device,
-            platform.compute_capability,
-            shortlist.options,
-            shortlist.plugins,
-        ),
-        route=winner.route,
-        latency_ms=Latency(shortlist.default_latency_ms, winner.latency_ms),
-        objective=shortlist.objective,
-        samples_per_second=shortlist.samples_per_call * 1000 / winner.latency_ms,
-        speedup=winner.speedup,
-        precision_share=winner.precision_share,
-        kept_high=winner.kept_high,
-        inputs=shortlist.signature.inputs,
-        outputs=shortlist.signature.outputs,
-        profiles=shortlist.profiles,
-        gates=verdict.gates,
-        rejected_finalists=verdict.rejected,
-        random_data=verdict.random_data,
-        provenance={
-            "planforge": __version__,
-            "git_commit": _git_commit(),
-            "command": winner.command,
-            **shortlist.provenance,
-            **verdict.provenance,
-        },
-        files={},
-        metadata=settings.metadata,
-    )
+def _copy_files(results: Results, folder: Path) -> None:
+    finalists, winner = results.finalists, results.verdict.winner
+    for file in (finalists / winner.folder).iterdir():
+        shutil.copyfile(file, folder / file.name)
+    if digests.of_folder(folder) != winner.sha256:
+        raise PlanforgeError(
+            f"the engine in {finalists} is not the one that was validated. Run `dvc checkout`."
+        )
+    for file in (finalists / winner.extras).iterdir():
+        shutil.copyfile(file, folder / file.name)
+    for name in results.shortlist.plugins:
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(finalists / name, folder / name)
+    shutil.copyfile(results.sample, folder / SAMPLE_FILE)
 
 
-def _git_commit() -> str | None:
-    try:
-        command = ["git", "rev-parse", "--verify", "HEAD"]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
-        return None
+def _names(results: Results, layers: Mapping[str, Sequence[Layer]]) -> set[str]:
+    signature = results.shortlist.signature
+    return {
+        *(spec.name for spec in (*signature.inputs, *signature.outputs)),
+        *(layer.name for side in layers.values() for layer in side),
+        *(n for ladder in results.ladders.values() for g in ladder.groups for n in g.nodes),
+        *results.verdict.winner.kept_high,
+    }

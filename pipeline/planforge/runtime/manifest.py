@@ -102,6 +102,9 @@ class Manifest:
     provenance: dict[str, Any]
     files: dict[str, str]
     metadata: dict[str, str] = field(default_factory=dict)
+    changes: dict[str, str] = field(default_factory=dict)  # the part of `route` not at its default
+    runtime_knobs: dict[str, str] = field(default_factory=dict)  # those applied at load
+    engine_dtypes: dict[str, str] = field(default_factory=dict)  # may be narrower than declared
 
     @property
     def knobs(self) -> dict[str, str]:
@@ -116,6 +119,9 @@ def parse_manifest(content: bytes, path: Path) -> Manifest:
                 f"{path} has format version {data['format_version']}, and this planforge reads up "
                 f"to {FORMAT_VERSION}. Upgrade planforge."
             )
-        return records.parse(Manifest, data)
+        manifest = records.parse(Manifest, data)
+        if not all(isinstance(name, str) for name in manifest.backend.plugins):
+            raise TypeError("a plugin's path is not text")
+        return manifest
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise PlanforgeError(f"{path} is damaged ({error!r}). Copy the release again.") from None

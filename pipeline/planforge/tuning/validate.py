@@ -1,33 +1,43 @@
 """The validate stage: the finalists' own bytes, in a fresh process, on unseen data."""
 
 import itertools
+import math
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from planforge import digests, records
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
 from planforge.accuracy.verdicts import closest_miss
 from planforge.backends.protocol import EngineSpec, Unavailable
+from planforge.backends.worker import LoadedEngine
 from planforge.data import batching
 from planforge.data.corners import corners
 from planforge.data.sample import Sample
 from planforge.data.sets import SampleSet
 from planforge.data.store import SampleFile
+from planforge.data.synthetic import random_feed
 from planforge.errors import PlanforgeError
+from planforge.frames import Arrays
 from planforge.graph.facts import Export, lowest_precision
 from planforge.graph.reference import Reference
 from planforge.precision.ladder import read_ladders
 from planforge.routes.route import Route
+from planforge.runtime import sample
 from planforge.runtime.manifest import GateResult, Rejection
+from planforge.shapes.profile import Range
+from planforge.shapes.signature import Shape, Signature
 from planforge.trials.results import Finalist, Shortlist, Verdict
 from planforge.trials.runner import ENGINE_FAULTS
 from planforge.tuning import advice
 from planforge.tuning.target import Host, TargetFolder
 
 _REPEATED_BATCHES = 4
+_SEED = 0x5A3B1E  # a small one could repeat the user's own generated samples
 
 
 @dataclass(frozen=True)
@@ -108,7 +118,47 @@ class Validation:
             later["repeat"] = list(itertools.islice(batches, _REPEATED_BATCHES))
             for name, chosen in later.items():
                 results += gate.judge(gate.measure(chosen, engine.run), name)
+            if all(result.passed for result in results):
+                self._record_sample(shortlist, engine)
         return results
+
+    def _record_sample(self, shortlist: Shortlist, engine: LoadedEngine) -> None:
+        """A model need not accept random values, so failing here does not stop the release."""
+        feed, path = _synthetic_feed(shortlist), self.folder.path / sample.SAMPLE_FILE
+        positive = {
+            name: np.asarray(np.abs(array) + 0.5, array.dtype) if array.dtype.kind == "f" else array
+            for name, array in feed.items()
+        }
+        why = "its outputs hold NaN"
+        try:
+            for attempt in (feed, positive):  # logarithms and roots need the second
+                outputs = engine.run(attempt)
+                if not any(np.isnan(array).any() for array in outputs.values()):
+                    return sample.write(path, attempt, outputs)
+        except ENGINE_FAULTS as error:
+            why = str(error)
+        self.note(f"`verify --run` will have no input, as a synthetic one does not run: {why}")
+        return sample.write(path, {}, {})
+
+
+def _synthetic_feed(shortlist: Shortlist) -> Arrays:
+    """Random values at the smallest shapes that a profile takes. No sample goes into them."""
+    profile = min(
+        shortlist.profiles, key=lambda p: sum(math.prod(r.min) for r in p.shapes.values())
+    )
+
+    def least(allowed: Range) -> Shape:
+        return tuple(
+            low or min(high, 1) for low, high in zip(allowed.min, allowed.max, strict=True)
+        )
+
+    inputs = tuple(
+        replace(spec, shape=least(profile.shapes[spec.name])) for spec in shortlist.signature.inputs
+    )
+    feed = random_feed(Signature(inputs, ()), {}, np.random.default_rng(_SEED))
+    for name, allowed in profile.values.items():
+        feed[name] = np.array(allowed.min, feed[name].dtype).reshape(feed[name].shape)
+    return feed
 
 
 def metrics(shortlist: Shortlist, verdict: Verdict) -> dict[str, object]:

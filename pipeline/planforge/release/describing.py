@@ -1,0 +1,121 @@
+"""The manifest of a release that is being written."""
+
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from planforge import digests
+from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, Platform
+from planforge.release.redaction import Redactor, portable_command
+from planforge.release.settings import ReleaseSettings
+from planforge.runtime.manifest import FORMAT_VERSION, BackendRecord, GateResult, Latency, Manifest
+from planforge.shapes.signature import Signature
+from planforge.trials.results import Shortlist, Verdict
+from planforge.version import __version__
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the compose stage knows of a release."""
+
+    config: dict[str, Any]  # without paths or secrets
+    software: dict[str, str | None]
+    runtime_defaults: dict[str, str]  # the knobs that take effect when the engine is loaded
+    key_id: str | None  # of the key that must sign it
+
+
+def describe(
+    destination: Path,
+    settings: ReleaseSettings,
+    origin: Origin,
+    shortlist: Shortlist,
+    verdict: Verdict,
+    files: dict[str, str],
+    redact: Redactor,
+) -> Manifest:
+    platform, winner = shortlist.platform, verdict.winner
+    knobs = shortlist.options | winner.route
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        target=destination.name,
+        backend=BackendRecord(
+            platform.name,
+            platform.versions,
+            platform.device,
+            platform.compute_capability,
+            shortlist.options,
+            shortlist.plugins,
+        ),
+        route=winner.route,
+        changes=winner.changes,
+        runtime_knobs={n: knobs.get(n, default) for n, default in origin.runtime_defaults.items()},
+        latency_ms=Latency(shortlist.default_latency_ms, winner.latency_ms),
+        objective=shortlist.objective,
+        samples_per_second=shortlist.samples_per_call * 1000 / winner.latency_ms,
+        speedup=winner.speedup,
+        precision_share=winner.precision_share,
+        kept_high=winner.kept_high,
+        inputs=shortlist.signature.inputs,
+        outputs=shortlist.signature.outputs,
+        engine_dtypes=engine_dtypes(platform, shortlist.signature),
+        profiles=shortlist.profiles,
+        gates=redacted(verdict.gates, redact),
+        rejected_finalists=tuple(replace(r, reason=redact(r.reason)) for r in verdict.rejected),
+        random_data=verdict.random_data,
+        provenance=_provenance(destination, origin, shortlist, verdict, files, redact),
+        files=files,
+        metadata=settings.metadata,
+    )
+
+
+def redacted(gates: Iterable[GateResult], redact: Redactor) -> tuple[GateResult, ...]:
+    return tuple(replace(gate, note=redact(gate.note)) for gate in gates)
+
+
+def engine_dtypes(platform: Platform, signature: Signature) -> dict[str, str]:
+    """TensorRT's parser narrows what it lacks: FP64 always, and INT64 before version 10."""
+    narrowed = {"float64": "float32"} if platform.name.startswith("tensorrt") else {}
+    if platform.name == "tensorrt" and int(platform.versions["runtime"].split(".")[0]) < 10:
+        narrowed["int64"] = "int32"
+    return {s.name: narrowed.get(s.dtype, s.dtype) for s in (*signature.inputs, *signature.outputs)}
+
+
+def _provenance(
+    destination: Path,
+    origin: Origin,
+    shortlist: Shortlist,
+    verdict: Verdict,
+    files: Mapping[str, str],
+    redact: Redactor,
+) -> dict[str, Any]:
+    earlier = {**shortlist.provenance, **verdict.provenance}
+    if rebuild := earlier.get("rebuild"):
+        failed = {way: redact(why) for way, why in rebuild["failed"].items()}
+        earlier["rebuild"] = rebuild | {"failed": failed}
+    engine, command = PLAN_FILE if PLAN_FILE in files else ONNX_FILE, verdict.winner.command
+    copies = [f"{destination.parent.name}/{destination.name}/{p}" for p in shortlist.plugins]
+    commit = _git("rev-parse", "--verify", "HEAD")
+    # dvc.lock is being rewritten by this very run.
+    edits = _git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!dvc.lock")
+    return {
+        "planforge": __version__,
+        "software": origin.software,
+        "git_commit": commit,
+        "git_dirty": bool(edits) if commit else None,
+        "engine": {"file": engine, "sha256": files[engine]},
+        **earlier,
+        "timing_cache": files.get("timing.cache"),
+        "plugins": {name: files[name] for name in shortlist.plugins},
+        "command": command and portable_command(command, copies),
+        "config": {"sha256": digests.of_value(origin.config), "settings": origin.config},
+    }
+
+
+def _git(*arguments: str) -> str | None:
+    try:
+        done = subprocess.run(["git", *arguments], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.strip()

@@ -1,0 +1,1 @@
+"""`report.html`: one file that works offline, with no script."""

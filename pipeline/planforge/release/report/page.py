@@ -1,0 +1,57 @@
+"""Filling in the report's template."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import jinja2
+
+from planforge.backends.protocol import Layer
+from planforge.precision.ladder import Ladder
+from planforge.release import findings, rebuilds
+from planforge.release.report import charts
+from planforge.release.report.layers import is_fused, node_rows, telling_ladder
+from planforge.routes.route import Route
+from planforge.runtime.manifest import Manifest
+from planforge.trials.results import Trial
+
+
+def render(
+    manifest: Manifest,
+    trials: Sequence[Trial],
+    ladders: Mapping[str, Ladder],
+    layers: Mapping[str, Sequence[Layer]],
+) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("planforge.release.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+    def changes(route: Mapping[str, str]) -> str:
+        own = route == manifest.route  # a replay has no default route to compare with
+        return repr(Route(manifest.changes if own else findings.difference(trials[0].route, route)))
+
+    environment.filters |= {
+        "number": lambda value: "-" if value is None else f"{value:.4g}",
+        "percent": lambda value: "-" if value is None else f"{100 * value:.3g}%",
+        "changes": changes,
+        "log": math.log,
+    }
+    environment.tests["fused"] = is_fused
+    simulated, ladder = telling_ladder(manifest, ladders)
+    return environment.get_template("page.html.jinja").render(
+        manifest=manifest,
+        trials=trials,
+        rebuild=rebuilds.rebuild_account(manifest),
+        searched=rebuilds.was_searched(manifest),
+        no_default=rebuilds.why_no_default(manifest),
+        frame=charts,
+        scatter=charts.latency_against_error(trials),
+        progress=charts.progress(trials),
+        worth=findings.knob_worth(trials),
+        simulated=simulated,
+        nodes=node_rows(manifest, ladder),
+        layers=layers,
+    )

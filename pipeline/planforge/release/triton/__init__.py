@@ -1,0 +1,1 @@
+"""Serving a release from Triton Inference Server."""
