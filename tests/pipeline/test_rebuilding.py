@@ -107,7 +107,7 @@ def test_a_changed_graph_is_named_and_replayed(tmp_path):
     onnx.save(graphs.mlp(width=48), project.folder / "model.onnx")
     record = again(project, "refit")
     assert record["passed"] == "replay"
-    assert "weight 'w1' was FLOAT[16,32] and is FLOAT[16,48]" in record["failed"]["refit"]
+    assert "weight 'bias' was FLOAT[32] and is FLOAT[48]" in record["failed"]["refit"]
 
 
 def test_a_route_that_has_become_inaccurate_fails_a_replay_and_starts_a_search(tmp_path):
