@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from planforge.accuracy.losses import rms
 from planforge.data.sample import Sample
 from planforge.data.sets import SampleSet
 from planforge.graph import files, walk
@@ -35,12 +36,13 @@ def measure(
         if not nodes:
             return None
         names, total = [walk.name_of(node) for node in nodes], sum(statistics.work.values()) or 1
-        samples = _affordable(calibration, total / max(statistics.samples, 1), _WORK_PER_TRY)
+        samples = _affordable(calibration, total / max(statistics.samples, 1), _WORK_PER_TRY, 32)
         options = list(_options(precision, rewriter, traits))
         if len(options) > 1:
-            more = _affordable(calibration, total / statistics.samples, 3 * _WORK_PER_TRY)
+            more = _affordable(calibration, total / statistics.samples, 3 * _WORK_PER_TRY, 128)
+            # By the mean: squares would let one or two samples decide.
             options.sort(
-                key=lambda knobs: simulation.error(Recipe.of(precision, knobs), more, layout)
+                key=lambda k: simulation.errors(Recipe.of(precision, k), more, layout).mean()
             )
         best, groups = Recipe.of(precision, options[0]), []
         starts = [
@@ -50,14 +52,16 @@ def measure(
         ]
         for members in _chunks(names, starts, _GROUPS.get(precision, _COARSE_GROUPS)):
             others = dict.fromkeys(set(names) - set(members), "")
-            error = simulation.error(replace(best, high=others), samples, layout)
+            error = rms(simulation.errors(replace(best, high=others), samples, layout))
             share = sum(statistics.work.get(name, 0) for name in members) / total
             groups.append(Group(members, float(f"{error:.4g}"), share))
     return ladder.build(options[0], groups)
 
 
-def _affordable(calibration: SampleSet, work_per_sample: float, budget: float) -> list[Sample]:
-    wanted = int(np.clip(budget / max(work_per_sample, 1), 4, 32))
+def _affordable(
+    calibration: SampleSet, work_per_sample: float, budget: float, most: int
+) -> list[Sample]:
+    wanted = int(np.clip(budget / max(work_per_sample, 1), 4, most))
     first = next(iter(calibration.samples))
     return list(itertools.islice(calibration.samples, -(-wanted // len(first.rows))))
 

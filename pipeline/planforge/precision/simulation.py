@@ -11,6 +11,7 @@ from planforge.accuracy.losses import rms
 from planforge.data.layout import Layout
 from planforge.data.probing import real_values
 from planforge.data.sample import Sample
+from planforge.frames import Array
 from planforge.graph import files
 from planforge.graph.reference import Reference, ReferenceFailed, scratch_reference
 from planforge.precision.rewriting import Recipe, Rewriter
@@ -29,11 +30,10 @@ class Simulator:
         with scratch_reference(model, self.prepared) as reference:
             yield reference
 
-    def error(self, recipe: Recipe, samples: Sequence[Sample], layout: Layout) -> float:
-        """The root mean square, over samples and outputs, of the relative error."""
+    def errors(self, recipe: Recipe, samples: Sequence[Sample], layout: Layout) -> Array:
+        """The relative error of each sample and output."""
         with self.load(recipe) as simulated:
-            errors = [e for sample in samples for e in _errors(simulated, sample, layout)]
-        return rms(np.array(errors))
+            return np.array([e for sample in samples for e in _errors(simulated, sample, layout)])
 
 
 @contextlib.contextmanager
