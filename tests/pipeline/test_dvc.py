@@ -74,7 +74,7 @@ def share(project, url, **options):
     project.write(".dvc/config", f"{config}['remote \"team\"']\n{lines}")
     project.edit(".dvc/config", "[core]\n", "[core]\n    remote = team\n")
     project.dvc("add", "model.onnx", "data.npz")
-    project.dvc("push", **NO_CLOUD)
+    project.dvc("push", "--run-cache", **NO_CLOUD)
     commit(project)
     clone = object.__new__(Project)
     clone.folder = project.folder.with_name("a clone")
@@ -101,7 +101,7 @@ def test_a_clone_on_another_gpu_reruns_only_what_depends_on_it(project, tmp_path
     project.set({"backend.python": faulty.interpreter(tmp_path / "worker", driver="580")})
     project.repro()
     clone = share(project, tmp_path / "remote")
-    clone.dvc("pull")
+    clone.dvc("pull", "--run-cache")
     assert clone.repro() == []
     faulty.interpreter(tmp_path / "worker", driver="590")
     assert clone.repro() == stages("tune", "validate", "serialize")

@@ -101,3 +101,8 @@ def test_compatibility_of_plans(release, options, version, capability, fits):
         f"built for TensorRT 8.6.0 on compute capability 9.0, this is {version} on {capability}"
     )
     assert message == (None if fits else refusal)
+
+
+def test_an_older_onnx_runtime_is_warned_of(release):
+    with pytest.warns(UserWarning, match=r"the older 1\.2\.0\. Check it with"):
+        check_compatible(verify(release), Platform("ort_cpu", {"runtime": "1.2.0"}, "CPU"))

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import re
 import shutil
-from importlib import resources
 
 import jsonschema
 import numpy as np
@@ -22,6 +21,7 @@ from planforge.runtime import sample
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import verify
 from support import faulty, graphs
+from support.manifests import schema
 from support.projects import Project, command
 
 SECRET = "hunter2-token"
@@ -79,16 +79,6 @@ def built(tmp_path_factory, keys):
 @pytest.fixture
 def release(built, tmp_path):
     return shutil.copytree(built.release, tmp_path / "release")
-
-
-def schema():
-    """The shipped schema, made to refuse the fields that it does not describe."""
-
-    def close(node):
-        return {**node, "additionalProperties": False} if "properties" in node else node
-
-    text = (resources.files("planforge.runtime") / "manifest.schema.json").read_text()
-    return json.loads(text, object_hook=close)
 
 
 def test_the_manifest_fits_its_schema(built):

@@ -6,11 +6,13 @@ import re
 import shutil
 import subprocess
 
+import jsonschema
 import pytest
 
 from planforge.cli.display import print_summary
 from planforge.runtime.verify import verify
 from support import faulty, graphs, programs
+from support.manifests import schema
 from support.projects import Project
 
 TENSOR, NODE = "<img src=x>", "<b>first</b> & <script>"
@@ -112,6 +114,7 @@ def test_a_replay_says_what_it_reached_and_claims_no_speedup(built, tmp_path, ca
     shutil.copytree(project.release, project.folder / "earlier")
     project.set({"tune.search": "replay", "tune.from": "earlier"})
     project.build(["compose", "tune", "validate", "serialize"])
+    jsonschema.validate(project.manifest, schema())
     capsys.readouterr()
     print_summary(verify(project.release), project.release)
     terminal, text = capsys.readouterr().out, browse(project.release, tmp_path)[0]["text"]

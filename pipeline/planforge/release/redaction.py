@@ -26,11 +26,10 @@ def portable_config(config: Any, key: str = "") -> Any:
         return {n: portable_config(v, f"{key}.{n}" if key else n) for n, v in config.items()}
     if isinstance(config, list):
         return [portable_config(item, key) for item in config]
-    return PurePath(config).name if _is_outside(config) and not _NAMES.match(key) else config
-
-
-def _is_outside(value: object) -> bool:
-    return isinstance(value, str) and (os.path.isabs(value) or value.startswith(("~", "../")))
+    if not isinstance(config, str) or _NAMES.match(key):
+        return config
+    is_outside = os.path.isabs(config) or config.startswith(("~", "../"))
+    return PurePath(config).name if is_outside else _URL_SECRETS.sub("", config)
 
 
 def portable_command(command: str, plugins: Iterable[str]) -> str:

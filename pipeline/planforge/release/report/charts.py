@@ -11,6 +11,7 @@ from planforge.trials.results import Trial
 # The plot area, within a 480 by 290 picture.
 LEFT, RIGHT, TOP, BOTTOM = 56, 466, 14, 244
 _LANE = 44  # for values that an axis cannot hold
+_NEGLIGIBLE = 1e-4  # of the largest error or its limit
 _LOG_FROM = 8  # the ratio of the largest value to the smallest
 
 
@@ -71,22 +72,23 @@ def latency_against_error(trials: Sequence[Trial]) -> Chart | None:
     if measure is None or not timed:
         return None
     values = [*measure.values.values(), *([] if measure.limit is None else [measure.limit])]
-    # An exact result would have no place on a logarithmic axis, so it gets a lane of its own.
-    exact = measure.is_loss and 0 in values and any(values)
+    # Mere rounding would stretch a logarithmic axis without end, so it gets a lane of its own.
+    least = max(values) * _NEGLIGIBLE if measure.is_loss else -math.inf
+    exact = min(values) < least
     unmeasured = any(trial.index not in measure.values for trial in timed)
-    on_axis = [value for value in values if value or not exact]
+    on_axis = [value for value in values if value >= least]
     x = Axis.around(on_axis, LEFT + _LANE * exact, RIGHT - 1.6 * _LANE * unmeasured)
     y = Axis.around([trial.latency_ms or 0 for trial in timed], BOTTOM, TOP)
     zero, unknown = LEFT + _LANE / 3, RIGHT - _LANE / 2
 
     def place(value: float | None) -> float:
-        return unknown if value is None else zero if exact and not value else x(value)
+        return unknown if value is None else zero if value < least else x(value)
 
     ticks = [tick for tick in x.ticks() if not (exact and tick[1] == "0")]
     return Chart(
         f"{measure.title} ({'lower' if measure.is_loss else 'higher'} is better)",
         "latency, ms",
-        [*[(zero, "0")] * exact, *ticks, *[(unknown, "no value")] * unmeasured],
+        [*[(zero, "~0")] * exact, *ticks, *[(unknown, "no value")] * unmeasured],
         y.ticks(),
         [Mark(place(measure.values.get(t.index)), y(t.latency_ms or 0), t) for t in timed],
         None if measure.limit is None else place(measure.limit),
