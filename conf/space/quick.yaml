@@ -22,5 +22,6 @@ backends:
     static_shapes: [off, on]
     fused_attention: [off, on]
     gelu_approximation: [off, on]
+    skip_layer_norm_fusion: {values: [on, off], first: off}
     dynamic_blocks: [off, on]
 knobs: {}  # your own, on top of the above

@@ -24,6 +24,14 @@ KNOBS = (
     Knob("dynamic_blocks", "builder", "off", ON_OFF, "Hand out loop work in shrinking blocks."),
     Knob("flush_denormals", "builder", "off", ON_OFF, "Treat denormal numbers as zero."),
     Knob("prepacking", "builder", "on", ON_OFF, "Repack weights for the kernels at load."),
+    Knob(
+        "skip_layer_norm_fusion",
+        "builder",
+        "on",
+        ON_OFF,
+        "Fuse a residual into the layer norm after it. That kernel can be slower than the two.",
+        needs=("layer_norm",),
+    ),
     Knob("memory_arena", "builder", "on", ON_OFF, "Keep freed memory for the next run."),
 )
 
@@ -44,7 +52,8 @@ class CpuSession(Session):
         entry("session.disable_prepacking", "1" if knobs["prepacking"] == "off" else "0")
         if knobs["dynamic_blocks"] == "on":
             entry("session.dynamic_block_base", "4")
-        self._session = session.create_session(spec, options, ("CPUExecutionProvider", {}))
+        skipped = ["SkipLayerNormFusion"] * (knobs["skip_layer_norm_fusion"] == "off")
+        self._session = session.create_session(spec, options, ("CPUExecutionProvider", {}), skipped)
         self._outputs = [output.name for output in spec.signature.outputs]
 
     def _run(self, profile: int, feed: Arrays) -> Arrays:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -91,10 +91,21 @@ def session_options(spec: EngineSpec, knobs: Mapping[str, str]) -> Any:
     return options
 
 
-def create_session(spec: EngineSpec, options: Any, provider: tuple[str, dict[str, str]]) -> Any:
+def create_session(
+    spec: EngineSpec,
+    options: Any,
+    provider: tuple[str, dict[str, str]],
+    skipped_optimizers: Sequence[str] = (),
+) -> Any:
     path = str(Path(spec.folder) / ONNX_FILE)
     with refusals():
-        return ort.InferenceSession(path, options, providers=[provider], enable_fallback=False)
+        return ort.InferenceSession(
+            path,
+            options,
+            providers=[provider],
+            enable_fallback=False,
+            disabled_optimizers=skipped_optimizers,
+        )
 
 
 class OrtBackend(Backend):
