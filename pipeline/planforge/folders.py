@@ -1,6 +1,7 @@
 """Folders that appear whole or not at all."""
 
 import contextlib
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -10,9 +11,8 @@ from pathlib import Path
 @contextlib.contextmanager
 def atomic(folder: Path) -> Iterator[Path]:
     """Yields an empty folder that replaces `folder` once the block has succeeded."""
-    partial, earlier = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "earlier"))
-    for leftover in (partial, earlier):
-        shutil.rmtree(leftover, ignore_errors=True)
+    partial, earlier = _beside(folder, "partial"), _beside(folder, "earlier")
+    _sweep(folder)
     partial.mkdir(parents=True)
     try:
         yield partial
@@ -22,6 +22,36 @@ def atomic(folder: Path) -> Iterator[Path]:
         shutil.rmtree(earlier, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def remove(folder: Path) -> None:
+    """A kill half way leaves no folder of that name with some of its files gone."""
+    _sweep(folder)
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder.rename(_beside(folder, "earlier")))
+
+
+def _beside(folder: Path, end: str) -> Path:
+    """Named after this process, so that two never write into one."""
+    return folder.with_name(f".{folder.name}.{os.getpid()}.{end}")
+
+
+def _sweep(folder: Path) -> None:
+    for end in ("partial", "earlier"):
+        for leftover in folder.parent.glob(f".{glob.escape(folder.name)}.*.{end}"):
+            owner = leftover.name.split(".")[-2]
+            if owner.isdigit() and not _is_another_process(int(owner)):
+                shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _is_another_process(pid: int) -> bool:
+    if os.name != "posix" or pid == os.getpid():  # on Windows, asking would kill it
+        return False
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def link_files(source: Path, destination: Path) -> None:

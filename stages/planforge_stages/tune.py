@@ -1,4 +1,7 @@
+import os
+
 from planforge import digests
+from planforge.backends import lifetime
 from planforge.cli.display import tuning_display
 from planforge.project.slices import TuneSlice, read_slice
 from planforge.project.user_files import UserFiles
@@ -9,6 +12,8 @@ from planforge.tuning.tune import search
 
 
 def run(workspace: Workspace, name: str) -> None:
+    if "DVC_ROOT" in os.environ:  # a killed DVC would leave the search running, unseen
+        lifetime.end_with_parent()
     config = read_slice(TuneSlice, workspace.slice("tune", name))
     with tuning_display(config.tune.budget.trials) as progress:
         job = Job(

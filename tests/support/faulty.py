@@ -5,6 +5,7 @@ driver, and latencies without noise. A rule applies when all the knobs in its `w
 """
 
 import dataclasses
+import errno
 import json
 import os
 import signal
@@ -13,11 +14,14 @@ import time
 from pathlib import Path
 
 
-def interpreter(folder, rules=(), driver=None, database="", compiles=False):
-    """Returns the value for `backend.python`. Calling it again changes the rules in place."""
+def interpreter(folder, rules=(), driver=None, database="", compiles=False, gpus=()):
+    """Returns the value for `backend.python`. Calling it again changes the rules in place.
+
+    `gpus` names the devices that it claims to have.
+    """
     folder.mkdir(exist_ok=True)
     config = {"rules": list(rules), "driver": driver, "database": database, "compiles": compiles}
-    (folder / "rules.json").write_text(json.dumps(config))
+    (folder / "rules.json").write_text(json.dumps(config | {"gpus": list(gpus)}))
     script = folder / "python"
     text = f'#!/bin/sh\n# driver {driver}\nexec "{sys.executable}" "{__file__}" "{folder}" "$@"\n'
     if not script.exists() or script.read_text() != text:
@@ -50,8 +54,9 @@ def events(folder, kind):
 def _misbehave(folder):
     import numpy as np
 
-    from planforge.backends import server
+    from planforge.backends import server, turns
     from planforge.backends.ort import cpu
+    from planforge.backends.protocol import DeviceFault
     from planforge.routes.knob import Knob
     from planforge.routes.trtexec import read_knobs
 
@@ -81,11 +86,18 @@ def _misbehave(folder):
             return outputs
 
     class Backend(cpu.OrtCpu):
+        poisoned = False
+
         def describe(self, device):
             info = super().describe(device)
             replay = Knob("replay", "runtime", "off", ("off", "on"), "Stands in for cuda_graph.")
-            versions = info.platform.versions | {"driver": str(config["driver"])}
+            versions = info.platform.versions | {
+                "driver": os.environ.get("FAULTY_DRIVER", str(config["driver"]))
+            }
             platform = dataclasses.replace(info.platform, versions=versions)
+            if config["gpus"]:
+                name = config["gpus"][device]
+                platform = dataclasses.replace(platform, device=name, compute_capability="8.9")
             dialect = dataclasses.replace(info.dialect, compiles=config["compiles"])
             knobs = (*info.knobs, replay, *read_knobs(config["database"]))
             return dataclasses.replace(info, knobs=knobs, platform=platform, dialect=dialect)
@@ -93,6 +105,11 @@ def _misbehave(folder):
         def build(self, request):
             record("build", request.engine.knobs)
             record("timing_cache", request.timing_cache)
+            if request.timing_cache:
+                start = time.monotonic()
+                time.sleep(sum(rules(request.engine.knobs, "build_seconds")))
+                span = {"start": start, "end": time.monotonic(), "pid": os.getpid()}
+                record("span", span | {"device": request.engine.device, "graph": request.graph})
             for fault in rules(request.engine.knobs, "build"):
                 if fault == "segfault":
                     os.kill(os.getpid(), signal.SIGSEGV)
@@ -100,6 +117,17 @@ def _misbehave(folder):
                     time.sleep(600)
                 elif fault == "bug":
                     raise KeyError("a bug of ours")
+                elif fault == "memory":
+                    raise MemoryError
+                elif fault == "killed":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                elif fault == "disk_full":
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                elif fault == "sticky":
+                    print("CUDA error 700", file=sys.stderr)
+                    Backend.poisoned = True
+            if Backend.poisoned:
+                raise DeviceFault("an illegal memory access was encountered")
             super().build(request)
 
         def load(self, spec):
@@ -109,10 +137,13 @@ def _misbehave(folder):
         knobs = self._sessions[handle].spec.knobs
         record("measure", knobs)
         latency = 10 * float(np.prod(rules(knobs, "latency")))
+        time.sleep(sum(rules(knobs, "measure_seconds")))
         return [(position, latency) for position in positions] * passes
 
     cpu.create = lambda name: Backend()
     server.Server.measure = measure
+    if config["gpus"]:
+        turns.gpu_name = lambda backend, device: str(device)
 
 
 if __name__ == "__main__":

@@ -59,10 +59,15 @@ def _nvml() -> tuple[str, list[str]]:
         return version, names
 
 
+def visible_device(device: int) -> str:
+    """The machine's own index or UUID for this process's CUDA device."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return visible[device].strip() if device < len(visible) and visible[device] else str(device)
+
+
 def gpu_processes(device: int) -> int:
     """How many processes compute on this CUDA device. 0 if the driver will not say."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    wanted = visible[device].strip() if device < len(visible) and visible[device] else str(device)
+    wanted = visible_device(device)
     handle, count = ctypes.c_void_p(), ctypes.c_uint(0)
     with _open_nvml() as nvml:
         if nvml is None or not hasattr(nvml, "nvmlDeviceGetComputeRunningProcesses_v3"):

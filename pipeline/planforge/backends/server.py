@@ -1,8 +1,8 @@
 """The inside of a worker process: it answers requests from its pipes until they close."""
 
 import contextlib
-import ctypes
 import faulthandler
+import functools
 import gc
 import itertools
 import os
@@ -14,9 +14,12 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
 
 from planforge import frames, records
+from planforge.backends import lifetime
 from planforge.backends.hardware import loaded_libraries
 from planforge.backends.protocol import (
     Backend,
@@ -27,17 +30,22 @@ from planforge.backends.protocol import (
     Unavailable,
 )
 from planforge.backends.registry import open_backend
+from planforge.backends.turns import Turns
 from planforge.errors import PlanforgeError
 from planforge.frames import Arrays
 
-_PR_SET_PDEATHSIG = 1
+if TYPE_CHECKING:
+    from planforge.backends.depot import Depot
+
+_ON_THE_DEVICE = ("build", "load", "run", "layers", "stage", "measure")
 
 
 class Server:
     """Each public method is a request. `feeds` holds the arrays that came with it."""
 
-    def __init__(self, backend_name: str) -> None:
+    def __init__(self, backend_name: str, turns: Turns) -> None:
         self._backend_name = backend_name
+        self._turns = turns
         self._opened: Backend | None = None
         self._sessions: dict[int, Session] = {}
         self._staged: dict[int, list[Callable[[], object]]] = {}
@@ -48,6 +56,42 @@ class Server:
     def _backend(self) -> Backend:
         self._opened = self._opened or open_backend(self._backend_name)
         return self._opened
+
+    @functools.cached_property
+    def _depot(self) -> "Depot":
+        from planforge.backends.depot import Depot  # it needs a POSIX system
+
+        return Depot()
+
+    def _turn(
+        self, call: str, arguments: dict[str, Any]
+    ) -> contextlib.AbstractContextManager[None]:
+        if call not in _ON_THE_DEVICE:
+            return contextlib.nullcontext()
+        spec = arguments["request"]["engine"] if call == "build" else arguments.get("spec")
+        device = spec["device"] if spec else self._sessions[arguments["handle"]].spec.device
+        return self._turns.during(device)
+
+    def reserve(self, device: int) -> None:
+        self._turns.take(device)
+
+    def release(self) -> None:
+        self._turns.give_up()
+
+    def place(self, name: str, files: dict[str, str]) -> object:
+        return self._depot.place(name, files)
+
+    def receive(self, path: str, offset: int, digest: str | None) -> None:
+        self._depot.receive(path, offset, self.feeds[0]["block"].tobytes(), digest)
+
+    def collect(self, name: str) -> object:
+        return self._depot.collect(name)
+
+    def read(self, path: str, offset: int, size: int) -> None:
+        self.outputs = [{"block": np.frombuffer(self._depot.read(path, offset, size), np.uint8)}]
+
+    def forget(self, names: list[str], files: list[str]) -> None:
+        self._depot.forget(names, files)
 
     def installation(self) -> list[str]:
         """Paths that change when the runtime is installed, removed or upgraded."""
@@ -117,8 +161,10 @@ class Server:
 
 
 def _answer(server: Server, request: dict[str, Any]) -> dict[str, Any]:
+    call, arguments = request["call"], request["arguments"]
     try:
-        return {"result": records.plain(getattr(server, request["call"])(**request["arguments"]))}
+        with server._turn(call, arguments):
+            return {"result": records.plain(getattr(server, call)(**arguments))}
     except Unavailable as error:
         return {"error": "unavailable", "message": str(error)}
     except (DeviceFault, MemoryError) as error:
@@ -134,10 +180,11 @@ def _answer(server: Server, request: dict[str, Any]) -> dict[str, Any]:
 def serve(backend_name: str, replies: IO[bytes]) -> None:
     faulthandler.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    if sys.platform == "linux":
-        # A closed pipe goes unnoticed during a build, which can last for minutes.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    server = Server(backend_name)
+    # Reading would notice a closed pipe only after a build, which can last for minutes.
+    lifetime.end_with_parent()
+    lifetime.end_with_input()
+    turns = Turns(backend_name, lambda waiting: frames.write(replies, {"waiting": waiting}))
+    server = Server(backend_name, turns)
     while True:
         try:
             request, server.feeds = frames.read(sys.stdin.buffer)

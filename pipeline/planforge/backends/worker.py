@@ -7,9 +7,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol, TypeVar
 
 from planforge import frames, records
 from planforge.backends.protocol import (
@@ -50,6 +50,23 @@ class WorkerBug(Exception):
     """Our own code raised. That stops the run, instead of posing as a bad route."""
 
 
+class Interrupted(Exception):
+    """Another thread no longer wants the answer."""
+
+
+class Process(Protocol):
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+
+    @property
+    def stdout(self) -> IO[bytes] | None: ...
+
+    def kill(self) -> None: ...
+
+    def wait(self) -> int: ...
+
+
+_W = TypeVar("_W", bound="Worker")
 _ERRORS: dict[str, type[Exception]] = {
     "unavailable": Unavailable,
     "refused": Refused,
@@ -66,11 +83,13 @@ class Worker:
         self.deadline_s = deadline_s
         package = Path(__file__).parent.parent / "__init__.py"
         self._command = [python or sys.executable, "-c", _BOOTSTRAP, str(package), backend]
-        self._process: subprocess.Popen[bytes] | None = None
+        self.on_first_wait: Callable[[], None] | None = None  # for a GPU that another is using
+        self._process: Process | None = None
+        self._interrupted = False
         self._log: IO[bytes] = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._handles = itertools.count()
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self: _W) -> _W:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -81,8 +100,37 @@ class Worker:
         if process := self._process:
             self._process = None
             process.kill()
-            with contextlib.suppress(BrokenPipeError), process:
-                pass  # closes the pipes and reaps the process
+            for pipe in filter(None, (process.stdout, process.stdin)):
+                with contextlib.suppress(BrokenPipeError):
+                    pipe.close()
+            process.wait()
+
+    def start(self) -> None:
+        if not self._process:
+            self._start()
+
+    def interrupt(self) -> None:
+        """From another thread: ends the request under way, and refuses others until `resume`."""
+        self._interrupted = True
+        if process := self._process:
+            process.kill()
+
+    def resume(self) -> None:
+        self.stop()
+        self._interrupted = False
+
+    @contextlib.contextmanager
+    def alone_on(self, device: int) -> Iterator[None]:
+        """Keeps other workers off the GPU between requests too. Do not nest it."""
+        self.request("reserve", device=device)
+        process = self._process
+        try:
+            yield
+        except BaseException:
+            self.stop()
+            raise
+        if self._process is process:
+            self.request("release")
 
     def take_log(self) -> str:
         """What the runtime has printed since the last call."""
@@ -98,9 +146,10 @@ class Worker:
         return records.parse(BackendInfo, self.request("describe", device=device)[0])
 
     def parse(self, request: BuildRequest) -> None:
-        self.request("parse", request=request)
+        self.request("parse", request=self._reachable_request(request))
 
     def layers(self, spec: EngineSpec, feed: Arrays) -> list[Layer]:
+        spec = self._reachable_spec(spec)
         return records.parse(list[Layer], self.request("layers", [feed], spec=spec)[0])
 
     def command(self, request: BuildRequest) -> str | None:
@@ -112,7 +161,7 @@ class Worker:
     @contextlib.contextmanager
     def load(self, spec: EngineSpec) -> Iterator["LoadedEngine"]:
         handle = next(self._handles)
-        self.request("load", handle=handle, spec=spec)
+        self.request("load", handle=handle, spec=self._reachable_spec(spec))
         process = self._process
         try:
             yield LoadedEngine(self, handle)
@@ -127,6 +176,27 @@ class Worker:
     ) -> tuple[Any, list[Arrays]]:
         process = self._process or self._start()
         assert process.stdin and process.stdout
+        with self._watched(process, call):
+            message = {"call": call, "arguments": records.plain(arguments)}
+            frames.write(process.stdin, message, feeds)
+            reply, outputs = frames.read(process.stdout)
+        if "waiting" in reply:
+            if tell := self.on_first_wait:
+                self.on_first_wait = None
+                tell()
+            with self._watched(process, call, timed=False):  # another's build is no hang of ours
+                frames.read(process.stdout)
+            with self._watched(process, call):
+                reply, outputs = frames.read(process.stdout)
+        if "error" in reply:
+            if reply["error"] == "crashed":
+                self.stop()
+            raise _ERRORS[reply["error"]](reply["message"])
+        return reply["result"], outputs
+
+    @contextlib.contextmanager
+    def _watched(self, process: Process, call: str, timed: bool = True) -> Iterator[None]:
+        self._check_wanted()
         expired = threading.Event()
 
         def expire() -> None:
@@ -135,15 +205,14 @@ class Worker:
 
         watchdog = threading.Timer(self.deadline_s, expire)
         watchdog.daemon = True
-        watchdog.start()
+        if timed:
+            watchdog.start()
         try:
-            frames.write(
-                process.stdin, {"call": call, "arguments": records.plain(arguments)}, feeds
-            )
-            reply, outputs = frames.read(process.stdout)
+            yield
         except (EOFError, BrokenPipeError):
             code = process.wait()
             self.stop()
+            self._check_wanted()
             if expired.is_set():
                 raise TimedOut(
                     f"`{call}` took over {self.deadline_s:g} s and was stopped."
@@ -151,24 +220,32 @@ class Worker:
             raise Crashed(f"the worker {_ending(code)} during `{call}`.{self._tail()}") from None
         finally:
             watchdog.cancel()
-        if "error" in reply:
-            if reply["error"] == "crashed":
-                self.stop()
-            raise _ERRORS[reply["error"]](reply["message"])
-        return reply["result"], outputs
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> Process:
+        self._check_wanted()
+        self._process = self._spawn()
+        return self._process
+
+    def _check_wanted(self) -> None:
+        if self._interrupted:
+            raise Interrupted
+
+    def _reachable_spec(self, spec: EngineSpec) -> EngineSpec:
+        """With paths that the worker can read."""
+        return spec
+
+    def _reachable_request(self, request: BuildRequest) -> BuildRequest:
+        return request
+
+    def _spawn(self) -> Process:
         pipe = subprocess.PIPE
         try:
-            self._process = subprocess.Popen(
-                self._command, stdin=pipe, stdout=pipe, stderr=self._log
-            )
+            return subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=self._log)
         except OSError as error:
             raise Unavailable(
                 f"backend.python = {self._command[0]!r} cannot be started: {error.strerror}. "
                 "Set it to the path of a Python 3.10 or later that has the runtime."
             ) from None
-        return self._process
 
     def _tail(self) -> str:
         self._log.seek(0)

@@ -55,7 +55,7 @@ class Project:
                 raise BackendUnusable(f"backend.requires.{key}", required, problem, fix)
         own = {found.name: settings.space.backends.get(found.name, {})}
         target = Target(
-            Host(found.info, backend.python, backend.device),
+            Host.of(found.info, backend),
             resolve_options(backend.options, found.info.knobs),
             tuple(backend.plugins),
             settings.profile,

@@ -3,29 +3,19 @@
 import os
 import shutil
 import sys
-import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from planforge import digests, records
 from planforge.backends import hardware
-from planforge.backends.protocol import (
-    ONNX_FILE,
-    BackendInfo,
-    BuildRequest,
-    EngineSpec,
-    Refused,
-    Unavailable,
-)
+from planforge.backends.protocol import BackendInfo, Unavailable
 from planforge.backends.registry import MODULES
+from planforge.backends.remote import open_worker
 from planforge.backends.settings import BackendSettings
-from planforge.backends.worker import Worker
 from planforge.errors import PlanforgeError
 from planforge.project.memory import Memory, stamp
-from planforge.shapes.settings import resolve_profiles
-from planforge.shapes.signature import Signature, TensorSpec
+from planforge.trials import sameness, tiny_graph
 
 _ENVIRONMENT = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "PYTHONPATH")
 _DEADLINE_SECONDS = 300
@@ -38,42 +28,25 @@ class Probe:
     problem: str = ""  # empty if the backend works
 
 
-def probe(name: str, python: str | None, device: int) -> tuple[Probe, list[str] | None]:
+def probe(
+    name: str, python: str | None, device: int, prefix: Sequence[str] = ()
+) -> tuple[Probe, list[str] | None]:
     """Also returns the paths whose change would outdate the result; None if it may not be kept."""
     result = Probe(name)
-    with Worker(name, python, _DEADLINE_SECONDS) as worker:
+    with open_worker(name, python, _DEADLINE_SECONDS, prefix) as worker:
         try:
             worker.installation()
         except PlanforgeError as error:
             return replace(result, problem=str(error)), None
         try:
             result = replace(result, info=worker.describe(device))
-            _build_and_run(worker, device)
+            tiny_graph.build_and_run(worker, device)
             result = replace(result, info=worker.describe(device))  # its libraries are loaded now
         except Unavailable as error:
             result = replace(result, problem=str(error))
         except PlanforgeError as error:  # this may pass, as a full GPU does
             return replace(result, problem=str(error)), None
         return result, worker.installation()
-
-
-def _build_and_run(worker: Worker, device: int) -> None:
-    import onnx
-
-    text = """<ir_version: 8, opset_import: ["": 17]>
-        probe (float[1,1,2,2] x) => (float[1,1,2,2] y) <float[1,1,1,1] w = {2.0}> {
-            doubled = Conv(x, w)
-            y = Relu(doubled)
-        }"""
-    signature = Signature(*((TensorSpec(name, "float32", (1, 1, 2, 2)),) for name in "xy"))
-    x = np.array([[[[1, -2], [3, -4]]]], np.float32)
-    with tempfile.TemporaryDirectory() as graph, tempfile.TemporaryDirectory() as built:
-        onnx.save(onnx.parser.parse_model(text), Path(graph) / ONNX_FILE)
-        spec = EngineSpec(built, signature, resolve_profiles({}, signature), device=device)
-        worker.build(BuildRequest(graph, spec))
-        with worker.load(spec) as engine:
-            if not np.array_equal(engine.run({"x": x})["y"], np.maximum(2 * x, 0)):
-                raise Refused("it computed a tiny graph wrongly. Reinstall the runtime.")
 
 
 class Prober:
@@ -87,19 +60,37 @@ class Prober:
     def choose(self, settings: BackendSettings) -> Probe:
         """The named backend, working or not. For `auto`, the first that works."""
         for name in MODULES if settings.name == "auto" else [settings.name]:
-            found = self._probe(name, settings)
+            found = self._probe(name, settings, settings.devices[0])
             if not found.problem:
-                break
+                return replace(found, problem=self._odd_device(found, settings))
         return found
 
-    def _probe(self, name: str, settings: BackendSettings) -> Probe:
+    def _odd_device(self, first: Probe, settings: BackendSettings) -> str:
+        assert first.info
+        for device in settings.devices[1:]:
+            if not first.info.platform.compute_capability:
+                return f"backend.device names several GPUs, but {first.name} uses none here."
+            other = self._probe(first.name, settings, device)
+            problem = other.problem
+            if other.info and not problem:
+                problem = sameness.difference(first.info.platform, other.info.platform)
+            if problem:
+                return f"GPU {device} of backend.device cannot share the search: {problem}"
+        return ""
+
+    def _probe(self, name: str, settings: BackendSettings, device: int) -> Probe:
+        if prefix := settings.prefix:  # nothing on this machine shows when that one has changed
+            key = digests.of_value([name, settings.python, device, prefix])
+            if key not in self._this_run:
+                self._this_run[key] = probe(name, settings.python, device, prefix)[0]
+            return self._this_run[key]
         python = shutil.which(settings.python) if settings.python else sys.executable
-        key = digests.of_value([name, python, settings.device, self._machine])
+        key = digests.of_value([name, python, device, self._machine])
         entry = self._memory.get(key)
         if entry and all(stamp(path) == old for path, old in entry["stamps"].items()):
             return records.parse(Probe, entry["probe"])
         if key not in self._this_run:
-            self._this_run[key], paths = probe(name, settings.python, settings.device)
+            self._this_run[key], paths = probe(name, settings.python, device)
             if paths is not None and python:
                 stamps = {path: stamp(path) for path in (*paths, python)}
                 self._memory.put(key, {"probe": self._this_run[key], "stamps": stamps})

@@ -8,7 +8,7 @@ from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search.strategy import Outcome, Search
 
-_BATCH = 16
+_BATCH = 128
 _MIXED_KNOBS, _MIXED_FAST_KNOBS = 10, 7  # trtexec's caps
 _REPEATS = 2000  # after so many known routes in a row, sampling has all but exhausted the space
 

@@ -1,19 +1,22 @@
 """Graph variants and built engines, kept only while a search may still need them."""
 
-import shutil
+import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from planforge import digests, folders, records
+from planforge.backends import contents
 from planforge.backends.protocol import BuildRequest, EngineSpec
 from planforge.backends.worker import Worker
 from planforge.graph.facts import Variant
+from planforge.routes.knob import Layer
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 
 WriteVariant = Callable[[Mapping[str, str], Path], Variant]
+_WRITING = threading.Lock()  # one graph at a time: each takes the model's size in memory, or more
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,26 @@ class EngineStore:
     template: EngineSpec  # its knobs hold for every route
     write_variant: WriteVariant
     timing_caches: Path
+    # What decides a variant's bytes. A knob may not: a rung names other nodes on another ladder.
+    graph_content: Callable[[Mapping[str, str]], object] = dict
+
+    def key(self, route: Route, *layers: Layer) -> str:
+        """Names the route's graph together with its knobs of these layers."""
+        graph = self.graph_content(self.space.part(route, "graph"))
+        return digests.of_value([graph, self.space.part(route, *layers)])
 
     def _graph_folder(self, route: Route) -> Path:
-        return self.folder / "graphs" / digests.of_value(self.space.part(route, "graph"))
+        return self.folder / "graphs" / self.key(route)
 
     def _engine_folder(self, route: Route) -> Path:
         """Routes that differ only in runtime knobs share it."""
-        built = self.space.part(route, "graph", "builder", "compiler")
-        return self.folder / "engines" / digests.of_value(built)
+        return self.folder / "engines" / self.key(route, "builder", "compiler")
+
+    def same_engine(self, one: Route, other: Route) -> bool:
+        return self._engine_folder(one) == self._engine_folder(other)
+
+    def has_graph(self, route: Route) -> bool:
+        return self._graph_folder(route).exists()
 
     def spec(self, route: Route) -> EngineSpec:
         files = str(self._engine_folder(route) / "files")
@@ -51,10 +66,16 @@ class EngineStore:
     def variant(self, route: Route) -> Variant:
         folder = self._graph_folder(route)
         if not folder.exists():
-            with folders.atomic(folder) as partial:
-                variant = self.write_variant(self.space.part(route, "graph"), partial / "files")
-                records.write(partial / "variant.json", variant)
+            with _WRITING:
+                if not folder.exists():
+                    self._write_graph(route, folder)
         return records.read(Variant, folder / "variant.json")
+
+    def _write_graph(self, route: Route, folder: Path) -> None:
+        with folders.atomic(folder) as partial:
+            variant = self.write_variant(self.space.part(route, "graph"), partial / "files")
+            records.write(partial / "variant.json", variant)
+            contents.of_each_file(partial / "files")  # now, while the GPU may be busy
 
     def request(self, route: Route) -> BuildRequest:
         variant = self.variant(route)
@@ -77,13 +98,16 @@ class EngineStore:
             worker.build(replace(request, engine=replace(request.engine, folder=str(files))))
             size = sum(file.stat().st_size for file in files.iterdir())
             built = Built(
-                digests.of_folder(files), size, self.variant(route), time.monotonic() - start
+                digests.of_value(contents.of_each_file(files)),
+                size,
+                self.variant(route),
+                time.monotonic() - start,
             )
             records.write(partial / "built.json", built)
         return built
 
     def keep_only(self, engines: Collection[Route], graphs: Collection[Route]) -> None:
         wanted = {*map(self._engine_folder, engines), *map(self._graph_folder, graphs)}
-        for folder in (*self.folder.glob("engines/*"), *self.folder.glob("graphs/*")):
+        for folder in (*self.folder.glob("engines/[!.]*"), *self.folder.glob("graphs/[!.]*")):
             if folder not in wanted:
-                shutil.rmtree(folder)
+                folders.remove(folder)

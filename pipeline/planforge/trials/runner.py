@@ -1,7 +1,7 @@
 """One trial: build, time and score a route in the worker."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,24 +30,36 @@ class Runner:
     timing: TimingSettings
     logs: Path
 
-    def measure(self, route: Route, too_slow_ms: float) -> Measurement:
-        """A route that is slower than `too_slow_ms` at first sight is dropped there."""
+    def measure(
+        self, route: Route, too_slow_ms: float, meanwhile: Callable[[], None] = lambda: None
+    ) -> Measurement:
+        """A route that is slower than `too_slow_ms` at first sight is dropped there.
+
+        `meanwhile` is called once this route's graph is written.
+        """
         start, result = time.monotonic(), Measurement(dict(route), 0.0)
         try:
             if (built := self.engines.find(route)) is None:
-                built = self.engines.build(route, self.worker)
-                result = replace(result, build_seconds=built.seconds)
-            result = replace(
-                result, engine=built.sha256, engine_bytes=built.size, variant=built.variant
-            )
-            with self.worker.load(self.engines.spec(route)) as engine:
-                result = self._examine(engine, result, too_slow_ms)
+                self.engines.variant(route)  # others may use the GPU for now
+            meanwhile()
+            writing = time.monotonic() - start
+            with self.worker.alone_on(self.engines.template.device):
+                start = time.monotonic() - writing  # waiting for a turn spends no budget
+                if built is None:
+                    built = self.engines.build(route, self.worker)
+                    result = replace(result, build_seconds=writing + built.seconds)
+                result = replace(
+                    result, engine=built.sha256, engine_bytes=built.size, variant=built.variant
+                )
+                with self.worker.load(self.engines.spec(route)) as engine:
+                    result = self._examine(engine, result, too_slow_ms)
             self.worker.take_log()
         except Unavailable:
             raise  # no fault of this route
         except ENGINE_FAULTS as error:
             result = replace(result, failure=_failure(error), message=self._keep_log(route, error))
-            self.worker.stop()
+            if isinstance(error, TimedOut):
+                result = replace(result, deadline_seconds=self.worker.deadline_s)
         return replace(result, seconds=time.monotonic() - start)
 
     def _examine(

@@ -26,3 +26,4 @@ class Measurement:
     dropped: bool = False  # clearly slow after a few timings, so its accuracy was not measured
     scores: tuple[Score, ...] = ()
     variant: Variant | None = None
+    deadline_seconds: float | None = None  # that it ran into

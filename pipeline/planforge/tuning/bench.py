@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from planforge import digests
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
 from planforge.backends.protocol import EngineSpec
+from planforge.backends.worker import Worker
 from planforge.data import batching
 from planforge.data.corners import corners
 from planforge.data.sets import SampleSet
@@ -29,9 +28,11 @@ from planforge.trials.engines import EngineStore
 from planforge.trials.journal import Journal
 from planforge.trials.results import write_trials
 from planforge.trials.runner import Runner
+from planforge.tuning import cache, crew
 from planforge.tuning.loop import Loop, Progress
 from planforge.tuning.settings import TuneSettings
 from planforge.tuning.target import Target, TargetFolder
+from planforge.tuning.variant_content import VariantContent
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ class Bench:
 
     def engines(self, space: Space) -> EngineStore:
         caches = self.job.cache / "timing" / digests.of_value(self.job.target.host.info.platform)
-        return EngineStore(self.work, space, self.template, self.writer, caches)
+        return EngineStore(
+            self.work, space, self.template, self.writer, caches, VariantContent(self.writer)
+        )
 
     @contextlib.contextmanager
     def loop(self, engines: EngineStore) -> Iterator[Loop]:
@@ -77,20 +80,14 @@ class Bench:
             settings.objective,
             settings.timing.batches,
         )
-        with host.worker(settings.deadline_seconds) as worker:
-            runner = Runner(
-                worker,
-                engines,
-                self.gate,
-                self.batches,
-                workload,
-                settings.timing,
-                self.work / "logs",
-            )
-            journal = Journal(engines.folder / "journal.jsonl")
-            loop = Loop(
-                engines.space, runner, journal, settings, job.progress, host.info.dialect.compiles
-            )
+
+        def runner(worker: Worker) -> Runner:
+            logs = self.work / "logs"
+            return Runner(worker, engines, self.gate, self.batches, workload, settings.timing, logs)
+
+        with crew.assemble(host, settings, runner, job.progress.note) as executor:
+            journal, compiles = Journal(engines.folder / cache.JOURNAL), host.info.dialect.compiles
+            loop = Loop(engines, self.gate, executor, journal, settings, job.progress, compiles)
             try:
                 yield loop
             finally:
@@ -114,12 +111,10 @@ def set_up(job: Job) -> Iterator[Bench]:
         "selection": {"sha256": data.sha256, "samples": data.samples},
         "calibration": calibration.summary(job.folder.calibration),
     }
-    # Everything that a measurement depends on, other than its route.
-    context = [provenance, profiles, template.knobs, rewriter.pinned, host.info, job.code]
+    # Everything that a measurement depends on, other than its route and its graph variant.
+    context = [model.sha256, data, profiles, template.knobs, rewriter.pinned, host.info, job.code]
     context += [gate.measured, job.settings.timing, job.settings.objective]
-    work = job.cache / "searches" / digests.of_value(context)
-    work.mkdir(parents=True, exist_ok=True)
-    with FileLock(work / "lock"):
+    with cache.search_folder(job.cache, digests.of_value(context), job.progress.note) as work:
         batches = SampleFile(work / "batches.bin")
         try:
             _write_batches(job, template, batches)

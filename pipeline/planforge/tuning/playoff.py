@@ -25,6 +25,7 @@ def retime(runner: Runner, routes: Sequence[Route], seed: int) -> Playoff:
     rounds: dict[Route, list[float]] = {route: [] for route in routes}
     pooled: dict[Route, list[tuple[int, float]]] = {route: [] for route in routes}
     with contextlib.ExitStack() as stack:
+        stack.enter_context(runner.worker.alone_on(runner.engines.template.device))
         loaded = {
             r: stack.enter_context(runner.worker.load(runner.engines.spec(r))) for r in routes
         }

@@ -43,6 +43,8 @@ class TuneSettings:
     """How many of the fastest routes are timed again and kept for validation."""
     deadline_seconds: float = 1800
     """The longest that one build, or one run of an engine, may take."""
+    executor: Literal["local", "ray"] = "local"
+    """`ray` runs the trials on the [Ray cluster](scaling.md) that this machine is part of."""
     timing: TimingSettings = field(default_factory=TimingSettings)
 
     def check(self) -> None:

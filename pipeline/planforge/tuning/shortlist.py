@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from planforge import digests, folders, records
+from planforge.backends.worker import Crashed
 from planforge.errors import PlanforgeError
 from planforge.routes.route import Route
 from planforge.search import selection
 from planforge.search.comparison import speedup
+from planforge.trials.executors import NodeLost
 from planforge.trials.results import Finalist, Shortlist
 from planforge.tuning import extras, playoff
 from planforge.tuning.loop import DEFAULT, Loop
@@ -20,7 +22,7 @@ def built_finalists(loop: Loop) -> list[Route]:
     """A finalist whose engine was deleted is built and measured again, which may unseat it."""
 
     def is_stale(route: Route) -> bool:
-        built, trial = loop.runner.engines.find(route), loop.trials[route]
+        built, trial = loop.engines.find(route), loop.trials[route]
         return trial.latency_ms is not None and (built is None or built.sha256 != trial.engine)
 
     while stale := [route for route in (*loop.finalists(), DEFAULT) if is_stale(route)]:
@@ -29,6 +31,27 @@ def built_finalists(loop: Loop) -> list[Route]:
 
 
 def write_shortlist(
+    loop: Loop,
+    finalists: list[Route],
+    target: Target,
+    folder: TargetFolder,
+    provenance: dict[str, object],
+) -> Shortlist:
+    """A lost node, or one crash such as a dropped connection, starts the playoff anew."""
+    crashed = False
+    while True:
+        try:
+            return _write(loop, finalists, target, folder, provenance)
+        except NodeLost as error:
+            loop.executor.lose(error)
+        except Crashed as error:
+            if crashed:
+                raise
+            crashed = True
+            loop.progress.note(f"timing the finalists again, because {error}")
+
+
+def _write(
     loop: Loop,
     finalists: list[Route],
     target: Target,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planforge.backends.protocol import BackendInfo
+from planforge.backends.remote import open_worker
+from planforge.backends.settings import BackendSettings
 from planforge.backends.worker import Worker
 from planforge.precision.knobs import all_graph_knobs, graph_axes
 from planforge.precision.ladder import Ladder
@@ -21,9 +23,20 @@ class Host:
     info: BackendInfo
     python: str | None
     device: int
+    other_devices: tuple[int, ...] = ()  # they share a search with `device`
+    command: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(info: BackendInfo, settings: BackendSettings) -> "Host":
+        first, *others = settings.devices
+        return Host(info, settings.python, first, tuple(others), settings.prefix)
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        return (self.device, *self.other_devices)
 
     def worker(self, deadline_seconds: float) -> Worker:
-        return Worker(self.info.platform.name, self.python, deadline_seconds)
+        return open_worker(self.info.platform.name, self.python, deadline_seconds, self.command)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A search: from an exported graph to a ranked shortlist of engines."""
 
+import functools
 from collections.abc import Sequence
 
 from planforge.backends import hardware
@@ -16,11 +17,13 @@ from planforge.tuning.loop import DEFAULT
 def search(bench: Bench, strategy: str, first: Sequence[Route] = ()) -> Shortlist:
     job, settings, space = bench.job, bench.job.settings, _space(bench)
     warm_start = [*first, *_warm_start(job)]
-    proposals = strategies.start(strategy, space, settings.seed, settings.budget.trials, warm_start)
+    start = functools.partial(
+        strategies.start, strategy, space, settings.seed, settings.budget.trials, warm_start
+    )
     engines = bench.engines(space)
     _warn_if_shared(job, ours=0)
     with bench.loop(engines) as loop:
-        loop.run(proposals)
+        loop.run(start)
         finalists = shortlist.built_finalists(loop)
         if not finalists:
             raise PlanforgeError(advice.why_nothing_passed(loop, bench.writer.ladders))
@@ -61,8 +64,10 @@ def _warm_start(job: Job) -> list[Route]:
 
 def _warn_if_shared(job: Job, ours: int) -> None:
     host = job.target.host
-    if host.info.platform.compute_capability and (n := hardware.gpu_processes(host.device)) > ours:
-        job.progress.note(
-            f"warning: {n - ours} other process(es) are using GPU {host.device}, so timings "
-            "may be off and a slower route may win"
-        )
+    is_here = not host.command and job.settings.executor == "local"
+    for device in host.devices if is_here and host.info.platform.compute_capability else ():
+        if (others := hardware.gpu_processes(device) - ours) > 0:
+            job.progress.note(
+                f"warning: {others} other process(es) are using GPU {device}. Unless they are "
+                "planforge's, which take turns, timings may be off and a slower route may win"
+            )
