@@ -117,6 +117,9 @@ def _misbehave(folder):
                     time.sleep(600)
                 elif fault == "bug":
                     raise KeyError("a bug of ours")
+                elif fault == "await":  # until the test says so. A probe has no timing cache
+                    while request.timing_cache and not (folder / "go").exists():
+                        time.sleep(0.05)
                 elif fault == "memory":
                     raise MemoryError
                 elif fault == "killed":
@@ -129,6 +132,8 @@ def _misbehave(folder):
             if Backend.poisoned:
                 raise DeviceFault("an illegal memory access was encountered")
             super().build(request)
+            if rules(request.engine.knobs, "distinct"):  # as a compiler's engines are
+                Path(request.engine.folder, "knobs").write_text(json.dumps(request.engine.knobs))
 
         def load(self, spec):
             return Session(spec)
@@ -143,7 +148,7 @@ def _misbehave(folder):
     cpu.create = lambda name: Backend()
     server.Server.measure = measure
     if config["gpus"]:
-        turns.gpu_name = lambda backend, device: str(device)
+        turns.gpu_name = lambda backend, device: turns.visible_device(device)
 
 
 if __name__ == "__main__":

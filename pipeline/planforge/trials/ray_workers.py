@@ -42,6 +42,7 @@ class _Node:
         except self._ray.exceptions.RayTaskError:
             raise  # a bug of ours
         except self._ray.exceptions.RayError as error:
+            self.leave()  # it may only be cut off, and must not keep its GPU
             problem = type(error).__name__
             raise NodeLost(f"{self.name} is lost ({problem}). Its trial runs elsewhere.") from None
 

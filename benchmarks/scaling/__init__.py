@@ -1,0 +1,1 @@
+"""What the tuner costs, and how it scales."""
