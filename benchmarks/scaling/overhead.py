@@ -58,7 +58,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="main")
     parser.add_argument("--search", default="full")
-    parser.add_argument("--seconds", type=float, default=25, help="the search's budget")
+    parser.add_argument("--seconds", type=float, default=15, help="the search's budget")
     options = parser.parse_args()
     project, name = Workspace(), options.target
     settings = Project(project).settings(name)
