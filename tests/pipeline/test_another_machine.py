@@ -52,6 +52,7 @@ def test_a_search_over_ssh_survives_a_dropped_connection(tmp_path, uploads):
     assert [trial["status"] for trial in project.trials] == ["passed", "crashed", "passed"]
     assert manifest.route["prepacking"] == "off"
     assert manifest.backend.versions["driver"] == "over-there"
+    assert not any(b"ssh_config" in file.read_bytes() for file in project.release.iterdir())
     assert len(uploads) == len(set(uploads)) == 2  # the probe's graph and the model
     for span in faulty.events(tmp_path / "worker", "span"):
         assert Path(span["graph"]).is_relative_to(tmp_path / "cache")

@@ -1,6 +1,5 @@
 """Searches that are killed, run twice at once, or run again with other settings."""
 
-import contextlib
 import functools
 import json
 import random
@@ -12,13 +11,12 @@ import sys
 import numpy as np
 import pytest
 
-from planforge.cli.cache import clean
 from planforge.runtime.verify import verify
 from planforge.tuning import cache
 from support import faulty, graphs, killing
 from support.faulty import tuned
 from support.killing import eventually, has_ended
-from support.projects import ENVIRONMENT
+from support.projects import ENVIRONMENT, command
 
 OFF = {"spinning": "off"}
 BEFORE = ("compose", "export", "prepare", "calibrate")
@@ -172,7 +170,7 @@ def test_two_runs_at_once_share_their_trials(tmp_path):
     verify(project.build(["validate", "serialize"]).release)
 
 
-def test_the_cache_is_bounded_can_be_moved_and_can_be_cleared(tmp_path, monkeypatch, capsys):
+def test_the_cache_is_bounded_can_be_moved_and_can_be_cleared(tmp_path, monkeypatch):
     names = ("spinning", "prepacking", "memory_arena", "memory_pattern")
     rules = [{"when": {name: "off"}, "latency": 0.95 - i / 20} for i, name in enumerate(names)]
     project = tuned(tmp_path, rules, {name: ["on", "off"] for name in names}, ["tune.search=full"])
@@ -186,9 +184,9 @@ def test_the_cache_is_bounded_can_be_moved_and_can_be_cleared(tmp_path, monkeypa
     project.build(TUNE)
     assert faulty.events(tmp_path / "worker", "build") == builds
     (restored / "mine.txt").write_text("not planforge's")
-    with contextlib.chdir(project.folder), cache.search_folder(restored, "running", print):
-        clean()
-    assert "1 search(es) that are running" in capsys.readouterr().out
+    with cache.search_folder(restored, "running", print):
+        cleaned = command(project.folder, "planforge", "clean", PLANFORGE_CACHE_DIR=str(restored))
+    assert "1 search(es) that are running" in cleaned.stdout
     assert [path.name for path in restored.glob("searches/*/")] == ["running"]
     assert (restored / "mine.txt").exists()
 

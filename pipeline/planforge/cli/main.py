@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from planforge.cli import diff, releases, routes
+from planforge.cli import cache, diff, releases, routes
 from planforge.cli.reporting import run_and_exit
 from planforge.version import __version__
 
@@ -90,7 +90,7 @@ def check(
     print(check_model(model, target, python))
 
 
-for command in (*releases.COMMANDS, diff.diff):
+for command in (*releases.COMMANDS, diff.diff, cache.clean):
     app.command()(command)
 
 

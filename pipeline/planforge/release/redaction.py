@@ -22,6 +22,8 @@ def portable_config(config: Any, key: str = "") -> Any:
     """Paths outside the project become file names. Free-form arguments keep only their names."""
     if key in _FREE_FORM:
         return dict.fromkeys(config, "<omitted>")
+    if key == "backend.command":  # it names hosts and users, and may hold a password
+        return config and "<omitted>"
     if isinstance(config, dict):
         return {n: portable_config(v, f"{key}.{n}" if key else n) for n, v in config.items()}
     if isinstance(config, list):
