@@ -1,0 +1,1 @@
+"""Releases beside the best alternatives, timed side by side."""

@@ -1,0 +1,23 @@
+"""Runs in the Python that has TensorRT 8.6 or 10: polygraphy_build.py MODEL PLAN SHAPES_JSON"""
+
+import json
+import sys
+from pathlib import Path
+
+import tensorrt as trt
+from polygraphy.backend.trt import (
+    CreateConfig,
+    Profile,
+    engine_bytes_from_network,
+    network_from_onnx_path,
+)
+
+if __name__ == "__main__":
+    model, plan, shapes = sys.argv[1:]
+    profile = Profile()
+    for name, sizes in json.loads(shapes).items():
+        profile.add(name, sizes["min"], sizes["opt"], sizes["max"])
+    # The library sources are unused by default from 8.6 on, and gone from 10 on.
+    sources = [trt.TacticSource.EDGE_MASK_CONVOLUTIONS, trt.TacticSource.JIT_CONVOLUTIONS]
+    config = CreateConfig(fp16=True, tf32=True, profiles=[profile], tactic_sources=sources)
+    Path(plan).write_bytes(bytes(engine_bytes_from_network(network_from_onnx_path(model), config)))
