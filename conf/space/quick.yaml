@@ -3,13 +3,17 @@
 # The precision and its own knobs come from conf/precision. `planforge knobs` lists them all.
 backends:
   tensorrt:
+    one_token: {values: [off, on], first: on}
     cuda_graph: {values: [off, on], first: on}
     optimization_level: [3, 4]
     aux_streams: [auto, 0]
     tiling: [none, fast]
   tensorrt_rtx:
+    one_token: {values: [off, on], first: on}
     cuda_graph: {values: [off, on], first: on}
   ort_cuda:
+    one_token: {values: [off, on], first: on}
+    fused_gelu: {values: [off, on], first: on}
     cuda_graph: {values: [off, on], first: on}
     static_shapes: {values: [off, on], first: on}
     fused_attention: {values: [off, on], first: on}
@@ -19,6 +23,8 @@ backends:
     conv1d_pad_to_nc1d: [off, on]
     gelu_approximation: [off, on]
   ort_cpu:
+    one_token: {values: [off, on], first: on}
+    fused_gelu: {values: [off, on], first: on}
     static_shapes: [off, on]
     fused_attention: [off, on]
     gelu_approximation: [off, on]

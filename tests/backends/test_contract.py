@@ -68,6 +68,25 @@ def test_builds_and_runs_our_graphs(bench, tmp_path, kind, precision):
 
 
 @builders
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_builds_and_runs_a_graph_that_skips_unread_tokens(bench, tmp_path, precision):
+    info = runtimes.require(bench.backend, to_run=False)
+    if precision not in (*info.dialect.precisions, *info.dialect.on_request):
+        pytest.skip(f"{bench.backend} has no {precision} here")
+    model, x = graphs.token_classifier(), graphs.normal(40, 6, 64)
+    rewrites = {k.name: "on" for k in info.knobs if k.name in ("one_token", "fused_gelu")}
+    variant, folder = Calibrated(tmp_path, model, {"x": x}).variant(
+        info.dialect, precision=precision, **rewrites
+    )
+    assert any(name.endswith("/token") for name in variant.node_names)
+    only_builds = bench.backend == "tensorrt_rtx" and not runtimes.has_gpu()
+    spec = bench.build(folder, IMAGES, {"compute_capability": "89"} if only_builds else {}, variant)
+    if not only_builds:
+        with bench.load(spec) as engine:
+            assert_matches(engine, model, {"x": x[:4]}, TOLERANCES[precision])
+
+
+@builders
 def test_a_refused_node_is_named(bench):
     model = graphs.model("g (float[N,4] x) => (float[N,4] y) { r = Relu(x)  y = acme.Mystery(r) }")
     with pytest.raises(Refused, match=r"y_node|Mystery") as refusal, bench.load(bench.build(model)):

@@ -138,6 +138,41 @@ def transformer(width=64, heads=2):
     )
 
 
+WHOLE_NORM = "normed = LayerNormalization(summed, gain)"
+
+
+def token_classifier(norm=WHOLE_NORM, token=0, outputs=""):
+    """A feed-forward block with PyTorch's GELU, of which the head reads one token."""
+    return model(
+        f"""g (float[N,6,64] x) => (float[N,64] y{outputs}) {{
+            pooled = ReduceMean<axes=[1]>(x)
+            mixed = Add(x, pooled)
+            product = MatMul(mixed, w1)
+            wide = Add(bias, product)
+            scaled = Div(wide, root)
+            erf = Erf(scaled)
+            shifted = Add(erf, one)
+            halved = Mul(half, shifted)
+            active = Mul(wide, halved)
+            narrow = MatMul(active, w2)
+            placed = Add(narrow, positions)
+            context = Add(placed, pooled)
+            summed = Add(context, mixed)
+            {norm}
+            y = Gather<axis=1>(normed, token)
+        }}""",
+        w1=normal(64, 128, scale=0.12),
+        w2=normal(128, 64, scale=0.12),
+        bias=normal(128),
+        positions=normal(6, 64),
+        gain=1 + normal(64, scale=0.1),
+        token=token,
+        root=np.sqrt(2),
+        one=1.0,
+        half=0.5,
+    )
+
+
 def tokens(count, length=12, seed=0):
     rng = np.random.default_rng(seed)
     mask = (np.arange(length) < rng.integers(3, length + 1, (count, 1))).astype(np.int64)

@@ -18,6 +18,14 @@ PLAN_FILE = "model.plan"
 MAX_CUDA_GRAPHS = 32
 _KNOWN_SHAPES = 4096
 
+ONE_TOKEN = Knob(
+    "one_token",
+    "graph",
+    "off",
+    ON_OFF,
+    "After the last attention, compute only the token that the head reads.",
+    needs=("token_head",),
+)
 STATIC_SHAPES = Knob(
     "static_shapes",
     "graph",

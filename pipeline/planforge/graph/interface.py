@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from planforge.errors import PlanforgeError
-from planforge.graph import walk
+from planforge.graph import gelu, one_token, walk
 from planforge.shapes.signature import Signature, TensorSpec
 
 # For each op, the inputs whose values set the shape of its result.
@@ -105,6 +105,10 @@ def traits(model: ir.Model) -> tuple[str, ...]:
             found.add("conv1d")
         if walk.op(node) == "Softmax" and _feeds_matmul(node.outputs[0], steps=4):
             found.add("attention")
+    if any(gelu.spelt_out(model)):
+        found.add("spelt_out_gelu")
+    if any(one_token.tails(model)):
+        found.add("token_head")
     return tuple(sorted(found))
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from planforge.backends.protocol import Refused
-from planforge.graph import attention, cleanup, files, opset
+from planforge.graph import attention, cleanup, files, gelu, one_token, opset
 
-KNOBS = ("static_shapes", "transformer_fusions", "fused_attention")
+KNOBS = ("static_shapes", "transformer_fusions", "fused_attention", "fused_gelu", "one_token")
 
 
 def apply(
@@ -16,9 +16,14 @@ def apply(
 ) -> ir.Model:
     if knobs.get("static_shapes") == "on":
         _fix_dims(model, fixed_dims)
+    if knobs.get("one_token") == "on":
+        cleanup.infer_types(model)
+        one_token.narrow(model)
     if knobs.get("fused_attention") == "on":
         model = opset.convert(model, 17, max_opset)
         attention.fuse(model)
+    if knobs.get("fused_gelu") == "on":
+        gelu.fuse(model)
     return _transformer_fusions(model) if knobs.get("transformer_fusions") == "on" else model
 
 

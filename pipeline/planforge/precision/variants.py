@@ -8,7 +8,7 @@ from planforge import folders
 from planforge.backends.protocol import Refused
 from planforge.graph import files, rewrites, walk
 from planforge.graph.facts import Export, Variant
-from planforge.precision import work
+from planforge.precision import integer_products, work
 from planforge.precision.ladder import Ladder
 from planforge.precision.rewriting import Recipe, Rewriter
 
@@ -48,6 +48,8 @@ class VariantWriter:
         keep_fp32 = tuple(str(value.name) for node in in_fp32 for value in node.outputs)
         # After the precision, because they rename what the statistics know by name.
         model = rewrites.apply(model, knobs, self.fixed_dims, rewriter.dialect.max_opset)
+        if recipe.precision == "int8" and rewriter.dialect.quantization == "unsigned":
+            integer_products.fuse_biases(model)
         rewritten = recipe.precision != "fp32" or any(knobs.get(k) == "on" for k in rewrites.KNOBS)
         if walk.opset(model) == exported_opset and not rewritten:
             folders.link_files(self.export.graph, folder)

@@ -13,6 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from planforge import folders
 from planforge.backends.protocol import (
+    ONE_TOKEN,
     ONNX_FILE,
     STATIC_SHAPES,
     Backend,
@@ -33,6 +34,15 @@ _LEVELS = {
 }
 SESSION_KNOBS = (
     STATIC_SHAPES,
+    ONE_TOKEN,
+    Knob(
+        "fused_gelu",
+        "graph",
+        "off",
+        ON_OFF,
+        "Rewrite GELU as PyTorch exports it into one node.",
+        needs=("spelt_out_gelu",),
+    ),
     *(
         Knob(name, "graph", "off", ON_OFF, text, needs=("attention",))
         for name, text in (

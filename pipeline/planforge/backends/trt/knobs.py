@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from planforge.backends.gpu import CUDA_GRAPH, TF32
-from planforge.backends.protocol import STATIC_SHAPES
+from planforge.backends.protocol import ONE_TOKEN, STATIC_SHAPES
 from planforge.backends.trt.library import Library
 from planforge.routes import trtexec
 from planforge.routes.knob import ON_OFF, Knob
@@ -26,6 +26,7 @@ def _builder(name: str, values: str, text: str) -> Knob:
 
 KNOBS = (
     STATIC_SHAPES,
+    ONE_TOKEN,
     CUDA_GRAPH,
     TF32,
     Knob("optimization_level", "builder", "3", tuple("012345"), "How hard the builder searches."),
