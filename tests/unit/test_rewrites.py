@@ -12,6 +12,12 @@ from support.variants import CPU, TYPED, WEAKLY_TYPED, Calibrated
 FEED = {"x": graphs.normal(40, 6, 64)}
 
 
+def sliced(axis):
+    parts = {"start": axis, "end": 99, "axis": axis}
+    constants = " ".join(f"{name} = Constant<value_ints=[{n}]>()" for name, n in parts.items())
+    return f"{constants} normed = Slice(summed, start, end, axis)"
+
+
 def tokens_computed(folder):
     model = onnx.load(folder / "model.onnx")
     [[tensor]] = [node.output for node in model.graph.node if node.op_type == "Erf"]
@@ -21,7 +27,8 @@ def tokens_computed(folder):
 
 @pytest.mark.parametrize("token", [0, -1])
 @pytest.mark.parametrize(
-    "norm", [WHOLE_NORM, "mean = ReduceMean<axes=[-1]>(summed) normed = Sub(summed, mean)"]
+    "norm",
+    [WHOLE_NORM, "mean = ReduceMean<axes=[-1]>(summed) normed = Sub(summed, mean)", sliced(0)],
 )
 def test_only_the_token_that_is_read_is_computed(tmp_path, norm, token):
     model = Calibrated(tmp_path, token_classifier(norm, token), FEED)
@@ -41,6 +48,7 @@ def test_only_the_token_that_is_read_is_computed(tmp_path, norm, token):
     "changes",
     [
         {"token": 2},
+        {"norm": sliced(1)},
         {"outputs": ", float[N,6,64] summed"},
         {"outputs": ", int64[3] size", "norm": f"{WHOLE_NORM} size = Shape(summed)"},
         {"norm": "normed = LayerNormalization<axis=1>(summed, positions)"},

@@ -85,6 +85,9 @@ def _token_inputs(node: ir.Node, depth: int) -> list[int]:
             return [0] if ranks[1] == 2 else []
         case "QuantizeLinear" | "DequantizeLinear":
             return [0] if walk.scalar(node.inputs[1]) is not None else []
+        case "Slice":  # PyTorch exports the colon of `x[:, 0]`
+            cut = walk.constant(walk.input_at(node, 3))
+            return [0] if cut is not None and depth not in rank - cut % rank else []
         case "LayerNormalization":
             return slots if rank - node.attributes.get_int("axis", -1) % rank < depth else []
         case "ReduceMean":
