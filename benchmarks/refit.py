@@ -15,6 +15,7 @@ from onnx import numpy_helper
 
 from planforge.backends.worker import Worker
 from planforge.data import batching
+from planforge.graph.reference import Reference
 from planforge.project.composing import Project
 from planforge.project.workspace import Workspace
 from planforge.runtime.engine import engine_spec
@@ -52,7 +53,8 @@ def error(release: Path, python: str | None) -> float:
     batch = next(batching.batches(held_out.samples, manifest.profiles, held_out.facts().layout))
     spec, name = engine_spec(manifest, release, 0), manifest.outputs[0].name
     with Worker(manifest.backend.name, python) as worker, worker.load(spec) as engine:
-        actual, expected = engine.run(batch.feed)[name], batch.expected[name]
+        actual = engine.run(batch.feed)[name]
+    expected = Reference(Workspace().export("main").runnable).run(batch.feed, "a batch")[name]
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
