@@ -15,7 +15,7 @@ from planforge_stages.__main__ import STAGES
 ROWS, WIDTH = 600_000, 1024
 
 
-def write_model(folder):
+def write_model(folder: Path) -> None:
     rng = np.random.default_rng(0)
     with (folder / "table.bin").open("wb") as stream:
         for _ in range(100):
@@ -35,7 +35,7 @@ def write_model(folder):
     np.savez(folder / "ids.npz", ids=rng.integers(0, ROWS, (200, 8)))
 
 
-def peak_bytes(command):
+def peak_bytes(command: list[str]) -> int:
     """The most that the process and its workers held at once, mapped files included."""
     process, peak = psutil.Popen(command), 0
     while process.poll() is None:
@@ -50,7 +50,7 @@ def peak_bytes(command):
     return peak
 
 
-def main(folder):
+def main(folder: Path) -> None:
     folder.mkdir()
     os.chdir(folder)
     write_model(Path())

@@ -7,17 +7,20 @@ import random
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "pipeline"))
 
 import planforge
+from planforge.frames import Arrays
 from planforge.search.comparison import speedup
 
 
-def onnx_runtime_call(session, feed):
+def onnx_runtime_call(session: Any, feed: Arrays) -> Callable[[], object]:
     import onnxruntime
 
     options = onnxruntime.RunOptions()
@@ -25,7 +28,7 @@ def onnx_runtime_call(session, feed):
     return lambda: session._session.run(None, feed, options)
 
 
-def tensorrt_call(session, feed):
+def tensorrt_call(session: Any, feed: Arrays) -> Callable[[], object]:
     """Buffers and shapes are set once, which is the least that any caller can do."""
     from planforge.backends import cuda
 
@@ -33,7 +36,7 @@ def tensorrt_call(session, feed):
     inputs, context = session._place(feed, cuda.Buffers()), session._new_context(0)
     outputs = session._bind(context, inputs, cuda.Buffers())
 
-    def call():
+    def call() -> object:
         for name, array in feed.items():
             stream.copy(array, inputs[name])
         context.execute_async_v3(stream.handle)
@@ -44,7 +47,7 @@ def tensorrt_call(session, feed):
     return call
 
 
-def median_ms(call):
+def median_ms(call: Callable[[], object]) -> float:
     times, end = [], time.perf_counter() + 0.05
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
@@ -53,7 +56,7 @@ def median_ms(call):
     return statistics.median(times)
 
 
-def main(release):
+def main(release: str) -> None:
     engine = planforge.load(release, max_cuda_graphs=0)  # a graph would flatter planforge
     manifest, session = engine.manifest, engine._session
     shapes = manifest["profiles"][0]["shapes"]

@@ -7,6 +7,7 @@ import itertools
 import json
 import types
 import typing
+from collections.abc import Iterator
 from pathlib import Path
 
 from planforge.config.schema import Settings
@@ -21,7 +22,7 @@ files. `NAME` stands for a name of your own. This page is written by `docs/gener
 WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 
-def descriptions(kind):
+def descriptions(kind: type) -> dict[str, str]:
     body = ast.parse(inspect.getsource(kind)).body[0].body
     return {
         field.target.id: text.value.value
@@ -30,7 +31,7 @@ def descriptions(kind):
     }
 
 
-def type_name(kind):
+def type_name(kind: typing.Any) -> str:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is typing.Literal:
         return ", ".join(f"`{value}`" for value in arguments)
@@ -39,14 +40,14 @@ def type_name(kind):
     return "list" if origin in (list, tuple) else WORDS.get(kind, "mapping")
 
 
-def default_of(field):
+def default_of(field: dataclasses.Field[object]) -> str:
     made = (
         field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
     )
     return "required" if made is dataclasses.MISSING else f"`{json.dumps(plain(made))}`"
 
 
-def rows(key, kind):
+def rows(key: str, kind: typing.Any) -> Iterator[str]:
     """The keys that lie within a value of this type."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (dict, list):
@@ -65,7 +66,7 @@ def rows(key, kind):
                 yield from rows(name, hint)
 
 
-def page():
+def page() -> str:
     lines = [INTRO]
     for group, kind in typing.get_type_hints(Settings).items():
         lines += [f"## {group}", "", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]

@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ EXPORT = Path("build/_exports/main")
 RELEASE = Path("releases/main")
 
 
-def build_baseline(folder, graph, name, shape):
+def build_baseline(folder: Path, graph: Path, name: str, shape: tuple[int, ...]) -> None:
     profile = Profile().add(name, shape, shape, shape)
     # The library sources are unused by default from 8.6 on, and gone from 10 on.
     sources = [trt.TacticSource.EDGE_MASK_CONVOLUTIONS, trt.TacticSource.JIT_CONVOLUTIONS]
@@ -47,7 +48,7 @@ def build_baseline(folder, graph, name, shape):
     (folder / "model.plan").write_bytes(bytes(plan))
 
 
-def convolution_types(plan):
+def convolution_types(plan: Path) -> Counter[str]:
     engine = engine_from_bytes(plan.read_bytes())
     described = engine.create_engine_inspector().get_engine_information(
         trt.LayerInformationFormat.JSON
@@ -58,7 +59,7 @@ def convolution_types(plan):
     )
 
 
-def median_ms(call):
+def median_ms(call: Callable[[], object]) -> float:
     times = []
     for _ in range(120):
         start = time.perf_counter()
@@ -67,7 +68,7 @@ def median_ms(call):
     return statistics.median(times[20:])
 
 
-def main(graph, baseline, batch):
+def main(graph: Path, baseline: Path, batch: int) -> None:
     with (EXPORT / "samples/acceptance/samples.bin").open("rb") as stream:
         rows = [frames.read(stream)[1][0] for _ in range(batch)]
     feed = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}

@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 
 from planforge.cli.display import TuningDisplay
+from planforge.routes.route import Route
+from planforge.trials.results import Trial
 from support import faulty
 
 SWITCHES = (
@@ -21,13 +23,13 @@ SWITCHES = (
 MARKS = (100, 250, 500, 750, 1000)
 
 
-def main():
+def main() -> None:
     knobs = {name: ["on", "off"] for name in SWITCHES}
     knobs["graph_optimization"] = ["all", "extended", "basic", "none"]
     rules = [{"when": {name: "on"}, "latency": 0.96 + i / 90} for i, name in enumerate(SWITCHES)]
     rows = {}
 
-    def finished(self, trial, route, reused):
+    def finished(self: TuningDisplay, trial: Trial, route: Route, reused: bool) -> None:
         if (count := trial.index + 1) in (1, *MARKS):
             memory = psutil.Process().memory_info().rss / 2**20
             rows.setdefault(count, (time.monotonic(), time.process_time(), memory))

@@ -33,12 +33,12 @@ OWN, ONCE = "the tuner's own, during the search", "the tuner's own, before and a
 spent, stack = Counter(), []
 
 
-def clock(owner, name, title):
+def clock(owner: object, name: str, title: str) -> None:
     """Counts the main thread's time in a method, less that in other clocked methods."""
     method = getattr(owner, name)
 
     @functools.wraps(method)
-    def timed(*arguments, **options):
+    def timed(*arguments: object, **options: object) -> object:
         if threading.current_thread() is not threading.main_thread():
             return method(*arguments, **options)
         stack.append(title)
@@ -54,7 +54,7 @@ def clock(owner, name, title):
     setattr(owner, name, timed)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="main")
     parser.add_argument("--search", default="full")

@@ -11,15 +11,18 @@ import os
 import random
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+from planforge.search.strategy import Search
 from planforge.tuning.loop import Loop
 from support import faulty, ray_cluster, tensorrt11
+from support.projects import Project
 
 KNOBS = 209
 
 
-def project(folder, options):
+def project(folder: Path, options: argparse.Namespace) -> Project:
     """A compiler with many switches, of which four help and two hurt."""
     names = [f"-k{index:03}" for index in range(KNOBS)]
     effects = zip(
@@ -41,14 +44,14 @@ def project(folder, options):
     return made.build(("compose", "export", "prepare", "calibrate"))
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build-seconds", type=float, default=5)
     parser.add_argument("--trials", type=int, default=70)
     parser.add_argument("--seed", type=int, default=0)
     options, run, searches, rows = parser.parse_args(), Loop.run, [], []
 
-    def timed(loop, start):
+    def timed(loop: Loop, start: Callable[[], Search]) -> None:
         began = time.monotonic()
         run(loop, start)
         searches.append(time.monotonic() - began)
