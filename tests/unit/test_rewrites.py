@@ -84,3 +84,12 @@ def test_products_stay_integer_at_fixed_shapes_and_take_their_bias(tmp_path):
     ]
     assert products == [("MatMulIntegerToFloat", 7), ("MatMulIntegerToFloat", 6)]
     assert relative_error(actual, graphs.run(token_classifier(), FEED)["y"]) < 0.03
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_mean_is_a_layer_norm_only_where_it_is_subtracted(tmp_path, centred):
+    op = "Sub" if centred else "Add"
+    norm = f"mean = ReduceMean<axes=[-1]>(summed) normed = {op}(summed, mean)"
+    assert (
+        "layer_norm" in Calibrated(tmp_path, token_classifier(norm), FEED).facts.traits
+    ) == centred

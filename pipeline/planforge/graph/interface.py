@@ -24,7 +24,7 @@ _TRAITS = {
     "conv": {"Conv", "ConvTranspose"},
     "matmul": {"MatMul", "Gemm", "Einsum"},
     "gelu": {"Gelu", "Erf", "BiasGelu"},
-    "layer_norm": {"LayerNormalization", "SkipLayerNormalization", "ReduceMean"},
+    "layer_norm": {"LayerNormalization", "SkipLayerNormalization"},
     "attention": {"Attention", "MultiHeadAttention", "GroupQueryAttention"},
     "quantized": {"DequantizeLinear"},
     "control_flow": walk.CONTROL_FLOW,
@@ -100,9 +100,11 @@ def traits(model: ir.Model) -> tuple[str, ...]:
     for node in nodes:
         if walk.is_plugin(node):
             found.add("plugins")
-        weight = walk.input_at(node, 1)
-        if walk.op(node) == "Conv" and weight and weight.shape and len(weight.shape) == 3:
+        second = walk.input_at(node, 1)
+        if walk.op(node) == "Conv" and second and second.shape and len(second.shape) == 3:
             found.add("conv1d")
+        if walk.op(node) == "Sub" and second and walk.op(second.producer()) == "ReduceMean":
+            found.add("layer_norm")
         if walk.op(node) == "Softmax" and _feeds_matmul(node.outputs[0], steps=4):
             found.add("attention")
     if any(gelu.spelt_out(model)):
