@@ -12,27 +12,31 @@ import psutil
 
 from planforge_stages.__main__ import STAGES
 
-ROWS, WIDTH = 600_000, 1024
+LAYERS, WIDTH = 36, 4096
+BYTES = LAYERS * WIDTH * WIDTH * 4
 
 
 def write_model(folder: Path) -> None:
-    rng = np.random.default_rng(0)
-    with (folder / "table.bin").open("wb") as stream:
-        for _ in range(100):
-            rng.standard_normal((ROWS // 100, WIDTH), np.float32).tofile(stream)
-    model = onnx.parser.parse_model(
-        """<ir_version: 8, opset_import: ["": 17]> g (int64[N,8] ids) => (float[N,8,64] y) {
-            rows = Gather(table, ids)
-            y = MatMul(rows, w)
-        }"""
+    """Every call reads all its weights, so none can stay on disk."""
+    layers = " ".join(
+        f"p{i} = MatMul(x{i}, w{i}) t{i} = Tanh(p{i}) x{i + 1} = Add(x{i}, t{i})"
+        for i in range(LAYERS)
     )
-    table = model.graph.initializer.add(name="table", dims=(ROWS, WIDTH), data_type=1)
-    table.data_location = onnx.TensorProto.EXTERNAL
-    table.external_data.add(key="location", value="table.bin")
-    weights = rng.standard_normal((WIDTH, 64), np.float32) / 32
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["": 17]>
+        g (float[N,{WIDTH}] x0) => (float[N,{WIDTH}] x{LAYERS}) {{ {layers} }}"""
+    )
+    rng = np.random.default_rng(0)
+    with (folder / "weights.bin").open("wb") as stream:
+        for i in range(LAYERS):
+            tensor = model.graph.initializer.add(name=f"w{i}", dims=(WIDTH, WIDTH), data_type=1)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            place = {"location": "weights.bin", "offset": stream.tell(), "length": BYTES // LAYERS}
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+            (rng.standard_normal((WIDTH, WIDTH), np.float32) / 640).tofile(stream)
     onnx.save(model, folder / "model.onnx")
-    np.savez(folder / "ids.npz", ids=rng.integers(0, ROWS, (200, 8)))
+    np.savez(folder / "rows.npz", x0=rng.standard_normal((40, WIDTH), np.float32))
 
 
 def peak_bytes(command: list[str]) -> int:
@@ -54,11 +58,11 @@ def main(folder: Path) -> None:
     folder.mkdir()
     os.chdir(folder)
     write_model(Path())
-    init = ["planforge", "init", ".", "--model", "model.onnx", "--data", "ids.npz"]
+    init = ["planforge", "init", ".", "--model", "model.onnx", "--data", "rows.npz"]
     subprocess.run([*init, "backend=ort_cpu", "tune.budget.trials=4"], check=True)
     for stage in STAGES:
         peak = peak_bytes(["planforge-stage", stage, *["main"] * (stage != "compose")])
-        print(f"{stage}: {peak / 1e9:.2f} GB, {peak / (ROWS * WIDTH * 4):.2f} times the model")
+        print(f"{stage}: {peak / 1e9:.2f} GB, {peak / BYTES:.2f} times the model")
 
 
 if __name__ == "__main__":

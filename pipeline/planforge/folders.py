@@ -62,6 +62,13 @@ def link_files(source: Path, destination: Path) -> None:
 
 
 def link_file(source: Path, destination: Path) -> None:
+    if source.name.endswith(".onnx.data"):  # ONNX refuses to read weights that have a second link
+        shutil.copyfile(source, destination)
+    else:
+        hard_link(source, destination)
+
+
+def hard_link(source: Path, destination: Path) -> None:
     try:
         os.link(source, destination)
     except OSError:

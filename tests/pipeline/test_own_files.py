@@ -1,6 +1,7 @@
 """From `init` with a user's model and samples to a release."""
 
 import os
+import shutil
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from PIL import Image
 
 import planforge
 from planforge.errors import PlanforgeError
+from planforge.graph import files
 from support import graphs, reading, runtimes
 from support.projects import Project, command
 
@@ -75,6 +77,28 @@ def test_side_files_count_and_never_grow(tmp_path):
     source.with_name("weights.bin").unlink()
     with pytest.raises(PlanforgeError, match=r"weights.bin"):
         project.build()
+
+
+def test_a_model_too_large_for_one_file_is_searched_and_refitted(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_INLINE_LIMIT", 1000)
+    overrides = ["precision=auto", "tune.budget.trials=4"]
+    project = Project(tmp_path, graphs.mlp(width=512), overrides=overrides).build()
+    assert "model.onnx.data" in project.manifest["files"]
+    assert {"fp32", "int8"} <= {trial["route"]["precision"] for trial in project.trials}
+    shutil.copytree(project.release, tmp_path / "earlier")
+    project.set({"tune.search": "refit", "tune.from": "earlier"})
+    assert project.build().manifest["provenance"]["rebuild"]["passed"] == "refit"
+    os.link(tmp_path / "build/_exports/main/model/graph/model.onnx.data", tmp_path / "cached")
+    with pytest.raises(PlanforgeError, match="is a link"):
+        project.build(["calibrate"])
+
+
+def test_linked_weights_are_refused_with_the_fix(tmp_path):
+    source = tmp_path / "m.onnx"
+    onnx.save(graphs.mlp(width=512), source, save_as_external_data=True, location="weights.bin")
+    os.link(tmp_path / "weights.bin", tmp_path / "cached")
+    with pytest.raises(PlanforgeError, match=r"weights.bin is a link(?s:.*)cache.type"):
+        Project(tmp_path / "project", source).build()
 
 
 def test_check_names_the_nodes_that_the_parser_refuses(tmp_path):

@@ -48,16 +48,33 @@ def save(model: ir.Model, folder: Path, side_file: bool = False) -> None:
 
 
 def save_edited(model: ir.Model, origin: Path, folder: Path) -> None:
-    """Saves a model that was loaded from `origin`, linking its side file, not rewriting it."""
+    """Saves a model that was loaded from `origin`, linking its side file, not rewriting it.
+
+    Until `folder` is deleted, only a runtime can read those weights.
+    """
     inline = sum(t.nbytes for t in _weights(model) if not isinstance(t, ir.ExternalTensor))
     if inline > _INLINE_LIMIT:
         save(model, folder)
         return
     for name in side_files(model):
-        folders.link_file(origin / name, folder / name)
+        folders.hard_link(origin / name, folder / name)
     ir.save(model, folder / ONNX_FILE)
 
 
 def side_files(model: ir.Model) -> list[str]:
     """The files that hold the model's external weights, relative to its folder."""
     return sorted({str(t.location) for t in _weights(model) if isinstance(t, ir.ExternalTensor)})
+
+
+def check_side_files(model: ir.Model, folder: Path) -> None:
+    """ONNX refuses weights that could be another file in disguise, but only once they are read."""
+    for name in side_files(model):
+        file = folder / name
+        if not file.is_file():
+            raise PlanforgeError(f"the model keeps weights in {file}, which is missing.")
+        if file.stat().st_nlink > 1 or not file.resolve().is_relative_to(folder.resolve()):
+            raise PlanforgeError(
+                f"{file} is a link or lies outside the model's folder, so ONNX will not read it.\n"
+                "Fix: put a copy beside the model. If DVC made the link, run "
+                "`dvc config cache.type reflink,copy` and `dvc checkout --relink`."
+            )

@@ -1,6 +1,6 @@
 """The calibrate stage: statistics, and a ladder for each precision that the target may use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,7 +62,7 @@ def run_calibration(
         note(f"{precision} is not searched: {why}")
         wanted.remove(precision)
 
-    own = set(work.shares(files.load(export.graph), {})) if "quantized" in traits else set()
+    own = _own_precisions(export, traits)
     for precision in [p for p in wanted if p not in HALVES and p not in own]:
         if "quantized" in traits:
             drop(precision, "the model is quantized already, and keeps its scales", "use auto.")
@@ -101,3 +101,9 @@ def _check_pins(export: Export, settings: PrecisionSettings, dialect: Dialect) -
         nodes = list(files.load(export.graph).graph.all_nodes())
         fused = Rewriter(Statistics(0), dialect, {}).prepare(files.load(export.graph), "fp16")
         pins.check(settings.pin, [*nodes, *fused.graph.all_nodes()])
+
+
+def _own_precisions(export: Export, traits: Collection[str]) -> set[str]:
+    model = files.load(export.graph)
+    files.check_side_files(model, export.graph)  # DVC may have made them links into its cache
+    return set(work.shares(model, {})) if "quantized" in traits else set()

@@ -23,11 +23,9 @@ def fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
         path = locate(settings.path)
         origin = {"file": path.name}
     model = files.load(path)
-    for side in files.side_files(model):
-        if not settings.repo:
-            locate(posixpath.join(posixpath.dirname(settings.path), side))
-        if not (path.parent / side).is_file():
-            raise PlanforgeError(f"{path} keeps weights in {side}, which is not beside it.")
+    for side in () if settings.repo else files.side_files(model):
+        locate(posixpath.join(posixpath.dirname(settings.path), side))
+    files.check_side_files(model, path.parent)
     run = functools.partial(Reference(path).run, what="a generated input")
     return Source(model, run, {**origin, "sha256": digests.of_file(path)})
 
