@@ -27,13 +27,13 @@ def load(path: Path) -> ir.Model:
     return model
 
 
-def _weights(model: ir.Model) -> list[ir.TensorProtocol]:
+def weights(model: ir.Model) -> list[ir.TensorProtocol]:
     tensors = (v.const_value for graph in model.graphs() for v in graph.initializers.values())
     return [tensor for tensor in tensors if tensor is not None]
 
 
 def is_large(model: ir.Model) -> bool:
-    return sum(tensor.nbytes for tensor in _weights(model)) > _INLINE_LIMIT
+    return sum(tensor.nbytes for tensor in weights(model)) > _INLINE_LIMIT
 
 
 def save(model: ir.Model, folder: Path, side_file: bool = False) -> None:
@@ -52,7 +52,7 @@ def save_edited(model: ir.Model, origin: Path, folder: Path) -> None:
 
     Until `folder` is deleted, only a runtime can read those weights.
     """
-    inline = sum(t.nbytes for t in _weights(model) if not isinstance(t, ir.ExternalTensor))
+    inline = sum(t.nbytes for t in weights(model) if not isinstance(t, ir.ExternalTensor))
     if inline > _INLINE_LIMIT:
         save(model, folder)
         return
@@ -63,7 +63,7 @@ def save_edited(model: ir.Model, origin: Path, folder: Path) -> None:
 
 def side_files(model: ir.Model) -> list[str]:
     """The files that hold the model's external weights, relative to its folder."""
-    return sorted({str(t.location) for t in _weights(model) if isinstance(t, ir.ExternalTensor)})
+    return sorted({str(t.location) for t in weights(model) if isinstance(t, ir.ExternalTensor)})
 
 
 def check_side_files(model: ir.Model, folder: Path) -> None:

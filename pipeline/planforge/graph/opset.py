@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from planforge.backends.protocol import Refused
-from planforge.graph import cleanup, walk
+from planforge.graph import cleanup, files, walk
 from planforge.graph.downgrade import downgrade, slice_shapes
 from planforge.graph.edit import Editor
 
@@ -39,6 +39,8 @@ def convert(model: ir.Model, lowest: int, highest: int) -> ir.Model:
             f"the model cannot be converted from opset {current} to {target}: {error}\n"
             f"Export it with opset {target}."
         ) from None
+    for folder in {t.base_dir for t in files.weights(model) if isinstance(t, ir.ExternalTensor)}:
+        ir.external_data.set_base_dir(converted.graph, folder)  # a protobuf does not hold it
     converted.opset_imports.pop(_ASIDE, None)
     converted.ir_version = max(converted.ir_version, 8 if target < 19 else 10)
     for node in converted.graph.all_nodes():
