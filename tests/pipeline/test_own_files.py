@@ -1,5 +1,6 @@
 """From `init` with a user's model and samples to a release."""
 
+import contextlib
 import os
 import shutil
 
@@ -10,8 +11,10 @@ import yaml
 from PIL import Image
 
 import planforge
+from planforge.backends.worker import Worker
 from planforge.errors import PlanforgeError
 from planforge.graph import files
+from planforge.tuning import playoff
 from support import graphs, reading, runtimes
 from support.projects import Project, command
 
@@ -81,8 +84,20 @@ def test_side_files_count_and_never_grow(tmp_path):
 
 def test_a_model_too_large_for_one_file_is_searched_and_refitted(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_INLINE_LIMIT", 1000)
+    monkeypatch.setattr(playoff, "_MOST_BYTES", 1000)
+    loaded, load = [0], Worker.load
+
+    @contextlib.contextmanager
+    def counted(worker, spec):
+        loaded.append(loaded[-1] + 1)
+        with load(worker, spec) as engine:
+            yield engine
+        loaded.append(loaded[-1] - 1)
+
+    monkeypatch.setattr(Worker, "load", counted)
     overrides = ["precision=auto", "tune.budget.trials=4"]
     project = Project(tmp_path, graphs.mlp(width=512), overrides=overrides).build()
+    assert max(loaded) == 1 and project.manifest["speedup"]
     assert "model.onnx.data" in project.manifest["files"]
     assert {"fp32", "int8"} <= {trial["route"]["precision"] for trial in project.trials}
     shutil.copytree(project.release, tmp_path / "earlier")

@@ -1,5 +1,6 @@
 """The exported graph, rewritten as a route's graph knobs say."""
 
+import gc
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +12,8 @@ from planforge.graph.facts import Export, Variant
 from planforge.precision import integer_products, work
 from planforge.precision.ladder import Ladder
 from planforge.precision.rewriting import Recipe, Rewriter
+
+_WORTH_COLLECTING = 200 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ class VariantWriter:
         )
 
     def __call__(self, knobs: Mapping[str, str], folder: Path) -> Variant:
+        variant = self._write(knobs, folder)
+        if sum(file.stat().st_size for file in self.export.graph.iterdir()) > _WORTH_COLLECTING:
+            gc.collect()  # a model is full of cycles, and would stay in memory beside its engine
+        return variant
+
+    def _write(self, knobs: Mapping[str, str], folder: Path) -> Variant:
         recipe, rewriter = self.recipe(knobs), self.rewriter
         model = files.load(self.export.graph)
         exported_opset = walk.opset(model)
