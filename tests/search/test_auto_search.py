@@ -137,6 +137,23 @@ def test_a_ladder_that_cannot_win_is_not_climbed():
     assert [route["rung"] for route in outcomes if route] == ["2"]
 
 
+def test_a_precision_that_never_passes_does_not_take_the_rest_of_the_guess_with_it():
+    space = Space(
+        [
+            axis("precision", "graph", ("fp32", "int8"), "int8"),
+            *list(quantized("0", "entropy", "smoothing").axes.values())[1:],
+            axis("fusion", guess="on"),
+        ]
+    )
+
+    def build(route):
+        if "precision" in route:
+            return Outcome("inaccurate", 1)
+        return Outcome("passed", 8 if "fusion" in route else 10)
+
+    assert fastest(drive("auto", space, build, trials=8)) == Route({"fusion": "on"})
+
+
 def test_another_calibration_rescues_a_precision():
     space = quantized("3", "entropy")
     outcomes = climb(space, lambda route, rung: "entropy" in route and rung >= 2, trials=10)
