@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,9 @@ def of_file(path: Path, algorithm: str = "sha256") -> str:
     return digest.hexdigest()
 
 
-def of_each_file(folder: Path) -> dict[str, str]:
+def of_each_file(folder: Path, hash_of: Callable[[Path], str] = of_file) -> dict[str, str]:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): of_file(path) for path in files}
+    return {path.relative_to(folder).as_posix(): hash_of(path) for path in files}
 
 
 def of_folder(folder: Path) -> str:

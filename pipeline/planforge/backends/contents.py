@@ -24,5 +24,4 @@ def of_file(path: Path) -> str:
 
 
 def of_each_file(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): of_file(path) for path in files}
+    return digests.of_each_file(folder, of_file)
