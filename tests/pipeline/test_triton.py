@@ -34,6 +34,7 @@ def built(tmp_path_factory):
     graphs.rename(model, {"ids": IDS, "scale": SCALE, "hidden": HIDDEN, "top": TOP})
     data = {IDS: graphs.tokens(60)["input_ids"], SCALE: graphs.normal(60, 1, 1)}
     options = {"threads": 1, "graph_optimization": "basic", "spinning": "off"}
+    options["skip_layer_norm_fusion"] = "off"
     overrides = [f"backend.options.{name}={value}" for name, value in options.items()]
     folder = tmp_path_factory.mktemp("triton")
     return Project(folder, model, data, [*overrides, "tune.budget.trials=1"]).build()
@@ -108,6 +109,7 @@ def test_the_config_has_the_engines_tensors_and_the_users_settings(built, tmp_pa
     assert config.parameters["intra_op_thread_count"].string_value == "1"
     assert config.optimization.graph.level == -1
     assert "no setting for spinning=off" in output
+    assert "no setting for skip_layer_norm_fusion=off" in output
     feed = {IDS: np.array([[3, 9]]), SCALE: np.ones((1, 1, 1), np.float32)}
     assert graphs.run(tmp_path / "models/encoder/7/model.onnx", feed)[TOP] == [9]
 

@@ -19,6 +19,7 @@ _NO_SETTING = (
     "dynamic_blocks",
     "flush_denormals",
     "prepacking",
+    "skip_layer_norm_fusion",
     "cuda_graph",
 )
 
