@@ -117,6 +117,16 @@ def test_a_bias_without_a_name_is_refitted_by_its_role(tmp_path, layer):
         assert np.fromfile(tmp_path / "model.plan", np.float32).tolist() == [1, 1, 2, 2, 0, 0]
 
 
+def test_an_old_parser_holds_zero_points_as_floats(tmp_path):
+    with (tmp_path / "weights.bin").open("wb") as stream:
+        frames.write(stream, None, [{"w": ONES, "b": np.zeros(2, np.int8)}])
+    library, engine = refitting.library_and_engine(old=True)
+    asked = RefitRequest(str(tmp_path), str(tmp_path / "weights.bin"), ("w",))
+    spec = EngineSpec(str(tmp_path), Signature((), ()), ())
+    refit_plan(library, BuildRequest(str(tmp_path), spec, refit=asked))
+    assert engine.refitter.staged["b"].dtype == np.float32
+
+
 def test_a_stripped_plan_is_filled_or_refused(tmp_path):
     library, engine = refitting.library_and_engine()
     with pytest.raises(Refused, match="stripped of its weights"):

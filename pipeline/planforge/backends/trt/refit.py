@@ -196,6 +196,8 @@ def _refit_by_name(refitter: Refitter, request: RefitRequest) -> None:
         for n, a in weights.items()
         if a.dtype == np.int64
     }
+    # And it reads zero points as floats. Given INT8 ones, the refit fails on an assertion.
+    weights |= {n: a.astype(np.float32) for n, a in weights.items() if a.dtype == np.int8}
     named, roles = weights.keys() & refitter.weights(), set(refitter.roles())
     # It leaves the bias of a quantized convolution without a name.
     unnamed = {
