@@ -11,7 +11,6 @@ import planforge
 from planforge import frames
 from planforge.backends.worker import Worker
 from planforge.errors import PlanforgeError
-from planforge.runtime.manifest import Manifest
 from planforge.tuning.winner import read_winner, save_winner
 from support import faulty, graphs
 from support.projects import Project, command
@@ -134,12 +133,14 @@ def test_the_source_must_be_named_and_outside_the_outputs(tmp_path, source, mess
 def test_a_compiled_engine_is_handed_the_weights_that_changed(tmp_path, monkeypatch):
     project = Project(tmp_path / "project", overrides=["precision=fp16", "tune.budget.trials=2"])
     project.set({"backend.python": faulty.interpreter(tmp_path / "worker", compiles=True)})
+    shutil.copytree(project.build().release, project.folder / "plain")
+    project.set({"backend.options.refittable": "on"})
     earlier = shutil.copytree(project.build().release, project.folder / "earlier")
     retrained = graphs.mlp()
     retrained.graph.initializer[2].CopyFrom(graphs.mlp(seed=1).graph.initializer[2])
     onnx.save(retrained, project.folder / "model.onnx")
-    assert "without backend.options.refittable=on" in again(project, "refit")["failed"]["refit"]
-    monkeypatch.setattr(Manifest, "knobs", {"refittable": "on"})  # ONNX Runtime has no such knob
+    failed = again(project, "refit", "plain")["failed"]
+    assert "without backend.options.refittable=on" in failed["refit"]
     handed, build = {}, Worker.build
 
     def spy(worker, request):
@@ -154,3 +155,34 @@ def test_a_compiled_engine_is_handed_the_weights_that_changed(tmp_path, monkeypa
     [values] = handed.values()
     expected = onnx.numpy_helper.to_array(retrained.graph.initializer[2])
     assert values.tolist() == expected.astype(np.float16).tolist()
+
+
+def attending_classifier(seed):
+    text = """g (float[N,6,16] x) => (float[N,8] y) {
+        keys = Transpose<perm=[0,2,1]>(x)
+        scores = MatMul(x, keys)
+        weights = Softmax(scores)
+        mixed = MatMul(weights, x)
+        first = Gather<axis=1>(mixed, token)
+        y = Gemm<transB=1>(first, head)
+    }"""
+    return graphs.model(text, head=graphs.normal(8, 16, seed=seed), token=0)
+
+
+@pytest.mark.parametrize(
+    ("refittable", "earlier_copes", "transposes"),
+    [("on", False, False), ("on", True, True), ("off", False, True)],
+)
+def test_a_refittable_gemm_is_untransposed_unless_the_earlier_release_passed_as_exported(
+    tmp_path, refittable, earlier_copes, transposes
+):
+    data, worker = {"x": graphs.normal(60, 6, 16)}, tmp_path / "worker"
+    python = faulty.interpreter(worker, compiles=True, refits_transposed=earlier_copes)
+    overrides = [f"backend.python={python}", f"backend.options.refittable={refittable}"]
+    project = Project(tmp_path / "project", attending_classifier(0), data, overrides)
+    shutil.copytree(project.build().release, project.folder / "earlier")
+    faulty.interpreter(worker, driver="newer", compiles=True, refits_transposed=False)
+    onnx.save(attending_classifier(1), project.folder / "model.onnx")
+    assert again(project, "refit")["passed"] == ("refit" if refittable == "on" else "replay")
+    head = onnx.load(project.release / "model.onnx").graph.node[-1]
+    assert any(a.name == "transB" for a in head.attribute) == transposes

@@ -14,13 +14,13 @@ import time
 from pathlib import Path
 
 
-def interpreter(folder, rules=(), driver=None, database="", compiles=False, gpus=()):
+def interpreter(folder, rules=(), driver=None, database="", gpus=(), **dialect):
     """Returns the value for `backend.python`. Calling it again changes the rules in place.
 
-    `gpus` names the devices that it claims to have.
+    `gpus` names the devices that it claims to have, and `dialect` how it differs from the real one.
     """
     folder.mkdir(exist_ok=True)
-    config = {"rules": list(rules), "driver": driver, "database": database, "compiles": compiles}
+    config = {"rules": list(rules), "driver": driver, "database": database, "dialect": dialect}
     (folder / "rules.json").write_text(json.dumps(config | {"gpus": list(gpus)}))
     script = folder / "python"
     text = f'#!/bin/sh\n# driver {driver}\nexec "{sys.executable}" "{__file__}" "{folder}" "$@"\n'
@@ -98,8 +98,9 @@ def _misbehave(folder):
             if config["gpus"]:
                 name = config["gpus"][device]
                 platform = dataclasses.replace(platform, device=name, compute_capability="8.9")
-            dialect = dataclasses.replace(info.dialect, compiles=config["compiles"])
-            knobs = (*info.knobs, replay, *read_knobs(config["database"]))
+            dialect = dataclasses.replace(info.dialect, **config["dialect"])
+            refittable = Knob("refittable", "builder", "off", ("off", "on"), "As on TensorRT.")
+            knobs = (*info.knobs, replay, refittable, *read_knobs(config["database"]))
             return dataclasses.replace(info, knobs=knobs, platform=platform, dialect=dialect)
 
         def build(self, request):

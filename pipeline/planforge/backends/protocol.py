@@ -50,6 +50,7 @@ class Dialect:
     on_request: tuple[str, ...] = ()  # accepted when asked for by name
     quantization: Literal["symmetric", "unsigned"] = "symmetric"  # the Q/DQ form that it fuses
     compiles: bool = False  # a build is slow, and writes its knobs into the engine
+    refits_transposed: bool = True  # a refittable engine gets a Gemm's `transB` right
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from planforge import folders
 from planforge.backends.protocol import Refused
-from planforge.graph import files, patches, rewrites, walk
+from planforge.graph import files, gemms, patches, rewrites, walk
 from planforge.graph.facts import Export, Variant
 from planforge.graph.lineage import Lineage
 from planforge.precision import integer_products, work
@@ -24,6 +24,7 @@ class VariantWriter:
     ladders: Mapping[str, Ladder]
     fixed_dims: Mapping[str, int] = field(default_factory=dict)
     kept_high: dict[str, str] | None = None  # an earlier winner's, in place of the ladder
+    plain_gemms: bool = False  # see `Dialect.refits_transposed`
 
     def recipe(self, knobs: Mapping[str, str]) -> Recipe:
         precision = knobs.get("precision", "fp32")
@@ -45,6 +46,7 @@ class VariantWriter:
         model = files.load(self.export.graph)
         exported_opset = walk.opset(model)
         model = rewriter.prepare(model, recipe.precision)
+        untransposed = self.plain_gemms and gemms.untranspose(model)
         if "patch_matmul" in rewrites.wanted(knobs) and recipe.precision in ("int8", "fp8"):
             embeddings = (walk.name_of(embedding.conv) for embedding in patches.find(model))
             why = "it becomes a matrix product, which has no scales"
@@ -66,7 +68,7 @@ class VariantWriter:
         keep_fp32 = tuple(str(value.name) for node in heirs for value in node.outputs)
         if recipe.precision == "int8" and rewriter.dialect.quantization == "unsigned":
             integer_products.fuse_biases(model)
-        rewritten = recipe.precision != "fp32" or rewrites.wanted(knobs)
+        rewritten = recipe.precision != "fp32" or rewrites.wanted(knobs) or untransposed
         if walk.opset(model) == exported_opset and not rewritten:
             folders.link_files(self.export.graph, folder)
         else:

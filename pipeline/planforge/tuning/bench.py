@@ -103,8 +103,13 @@ def set_up(job: Job) -> Iterator[Bench]:
     gate = Gate.of(job.gate, model.signature, data.layout, data.class_outputs)
     calibration = Calibration.read(job.folder.calibration)
     rewriter = Rewriter(calibration.statistics, host.info.dialect, target.precision.pin)
+    at_risk = target.options.get("refittable") == "on" and "attention" in model.traits
     writer = VariantWriter(
-        job.export, rewriter, calibration.ladders, fixed_dims(profiles, model.signature)
+        job.export,
+        rewriter,
+        calibration.ladders,
+        fixed_dims(profiles, model.signature),
+        plain_gemms=at_risk and not host.info.dialect.refits_transposed,
     )
     provenance: dict[str, object] = {
         "model": {"sha256": model.sha256, "source": model.source},

@@ -10,7 +10,7 @@ import numpy as np
 from planforge import frames, records
 from planforge.backends.protocol import BuildRequest, RefitRequest, Refused
 from planforge.errors import ConfigError, PlanforgeError
-from planforge.graph import files, outline, walk
+from planforge.graph import files, gemms, outline, walk
 from planforge.graph.outline import Outline
 from planforge.precision.knobs import all_graph_knobs, wanted_precisions
 from planforge.routes.route import Route
@@ -100,6 +100,8 @@ class _Refitting(EngineStore):
 
 def _engines(bench: Bench, earlier: Winner, space: Space, folder: Path, way: str) -> EngineStore:
     writer = replace(bench.writer, kept_high=earlier.kept_high)
+    if writer.plain_gemms and _keeps_its_gemms(earlier):
+        writer = replace(writer, plain_gemms=False)
     engines = _Refitting(folder, space, bench.template, writer, folder / "timing")
     request = engines.request(space.baseline)
     if (
@@ -114,6 +116,15 @@ def _engines(bench: Bench, earlier: Winner, space: Space, folder: Path, way: str
         if way == "replay"
         else replace(engines, refit=_refit(bench, earlier, request, folder))
     )
+
+
+def _keeps_its_gemms(earlier: Winner) -> bool:
+    """A refittable release that passed with them as exported can take only that graph again."""
+    manifest, release = earlier.manifest, earlier.release
+    if manifest is None or release is None or manifest.knobs.get("refittable") != "on":
+        return False
+    saved = release / extras.OUTLINE
+    return saved.exists() and not gemms.were_untransposed(records.read(Outline, saved).weights)
 
 
 def _same_platform(bench: Bench, earlier: Winner) -> bool:

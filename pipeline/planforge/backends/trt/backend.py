@@ -45,7 +45,12 @@ class TensorRt:
         gpu = self._gpu(device)
         # Without a GPU, TensorRT-RTX can build for any that it supports.
         precisions = compat.precisions(self._library.trt, gpu.compute_capability if gpu else (8, 9))
-        dialect = Dialect(compat.max_opset(self._library.trt), precisions, compiles=True)
+        dialect = Dialect(
+            compat.max_opset(self._library.trt),
+            precisions,
+            compiles=True,
+            refits_transposed=compat.refits_transposed(self._library.trt),
+        )
         knobs = live_knobs(self._library)
         if hasattr(self._library.trt.IBuilderConfig, "all_build_routes"):
             config = self._open_builder(device).create_builder_config()

@@ -17,6 +17,11 @@ def max_opset(trt: Any) -> int:
     return 21 if is_strongly_typed(trt) else 17
 
 
+def refits_transposed(trt: Any) -> bool:
+    """In a refittable plan of 8.6, a Gemm with `transB` that follows attention computes garbage."""
+    return hasattr(trt, "OnnxParserRefitter")
+
+
 def precisions(trt: Any, capability: tuple[int, int]) -> tuple[str, ...]:
     # TensorRT 8.6 lists FP8 among its types, but has no kernels for it.
     typed, ampere = is_strongly_typed(trt), capability >= (8, 0)
