@@ -14,7 +14,9 @@ from polygraphy.backend.trt import (
 )
 
 
-def share_profiles(builder, network, config):
+def share_profiles(
+    builder: trt.Builder, network: trt.INetworkDefinition, config: trt.IBuilderConfig
+) -> None:
     """Each shape's CUDA graph has its own context. Without this, 8.6 crashes on the second."""
     if trt.__version__.startswith("8."):
         config.set_preview_feature(trt.PreviewFeature.PROFILE_SHARING_0806, True)

@@ -17,9 +17,13 @@ def max_opset(trt: Any) -> int:
     return 21 if is_strongly_typed(trt) else 17
 
 
+def parser_refits(trt: Any) -> bool:
+    return hasattr(trt, "OnnxParserRefitter")
+
+
 def refits_transposed(trt: Any) -> bool:
     """In a refittable plan of 8.6, a Gemm with `transB` that follows attention computes garbage."""
-    return hasattr(trt, "OnnxParserRefitter")
+    return parser_refits(trt)
 
 
 def precisions(trt: Any, capability: tuple[int, int]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from planforge import folders, frames, records
 from planforge.backends import cuda, device_arrays
 from planforge.backends.cuda import DeviceArray
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, BuildRequest, RefitRequest, Refused
+from planforge.backends.trt import compat
 from planforge.backends.trt.library import NUMPY_TYPES, Library
 from planforge.errors import choices
 from planforge.frames import Array
@@ -179,7 +180,7 @@ def refit_plan(library: Library, request: BuildRequest) -> None:
         return
     _runtime, engine = library.deserialize(earlier / PLAN_FILE, spec)
     refitter = Refitter(library, engine)
-    if hasattr(library.trt, "OnnxParserRefitter"):
+    if compat.parser_refits(library.trt):
         refitter._fill(Path(request.graph))
     else:
         _refit_by_name(refitter, request.refit)
@@ -209,8 +210,9 @@ def _refit_by_name(refitter: Refitter, request: RefitRequest) -> None:
         raise Refused(f"{folded[:8]} changed, but the engine has folded them into other weights.")
     for layer, bias in unnamed.items():
         refitter.set_by_role(layer, "bias", weights[bias])
-    wanted = [name for name in request.changed if name in named]
-    while wanted := wanted or [name for name in refitter.missing() if name in named]:
+    refitter.set({name: weights[name] for name in request.changed if name in named})
+    unset = named - set(request.changed)
+    while wanted := [name for name in refitter.missing() if name in unset]:
         refitter.set({name: weights[name] for name in wanted})
-        named, wanted = named - set(wanted), []
+        unset -= set(wanted)
     refitter.apply()
