@@ -7,6 +7,7 @@ backends:
     gelu_approximation: {values: [off, on], first: on}
     lean_masks: {values: [off, on], first: on}
     patch_matmul: {values: [off, on], first: on}
+    fold_invariants: {values: [off, on], first: on}
     cuda_graph: {values: [off, on], first: on}
     optimization_level: [3, 4]
     aux_streams: [auto, 0]
@@ -16,6 +17,7 @@ backends:
     gelu_approximation: [off, on]
     lean_masks: {values: [off, on], first: on}
     patch_matmul: {values: [off, on], first: on}
+    fold_invariants: {values: [off, on], first: on}
     cuda_graph: {values: [off, on], first: on}
   ort_cuda:
     one_token: {values: [off, on], first: on}
@@ -26,6 +28,7 @@ backends:
     transformer_fusions: {values: [off, on], first: on}
     lean_masks: {values: [off, on], first: on}
     patch_matmul: {values: [off, on], first: on}
+    fold_invariants: {values: [off, on], first: on}
     lean_convs: {values: [off, on], first: on}
     nhwc: {values: [off, on], first: on}
     fuse_conv_bias: {values: [off, on], first: on}

@@ -29,6 +29,7 @@ backends:
     fused_attention: [off, on, packed]
     lean_masks: [off, on]
     patch_matmul: [off, on]
+    fold_invariants: [off, on]
     transformer_fusions: [off, on]
     graph_optimization: [all, extended, basic]
     parallel_nodes: [off, on]

@@ -74,6 +74,7 @@ REWRITTEN = {
         lambda: attention_graphs.attention(keep=attention_graphs.EVERYTHING, stride=4),
         attention_graphs.feed,
     ),
+    "positions": (graphs.positions, lambda _: {"x": graphs.normal(24, 12, 16)}),
     "cnn": (graphs.exported_cnn, lambda _: {"image": graphs.normal(24, 3, 16, 16)}),
 }
 
@@ -93,6 +94,7 @@ def test_builds_and_runs_a_graph_with_every_rewrite(bench, tmp_path, kind, preci
     rewrites |= {"fused_attention": "packed"} if "fused_attention" in rewrites else {}
     variant, folder = calibrated.variant(info.dialect, precision=precision, **rewrites)
     assert any(name.endswith("/token") for name in variant.node_names) == (kind == "token")
+    assert "rows_node" not in variant.node_names
     only_builds = bench.backend == "tensorrt_rtx" and not runtimes.has_gpu()
     knobs = {"compute_capability": "89"} if only_builds else {}
     if bench.backend == "ort_cuda":

@@ -197,3 +197,36 @@ def tokens(count, length=12, seed=0):
     rng = np.random.default_rng(seed)
     mask = (np.arange(length) < rng.integers(3, length + 1, (count, 1))).astype(np.int64)
     return {"input_ids": rng.integers(1, 50, (count, length)) * mask, "attention_mask": mask}
+
+
+def positions(axis=1, mask="Expand(one, grid)"):
+    """Adds a position encoding that is summed up from a mask, as detectors do."""
+    return model(
+        f"""positions (float[N,12,16] x) => (float[N,12,16] y) {{
+            count = Shape<end=1>(x)
+            grid = Concat<axis=0>(count, sides)
+            mask = {mask}
+            rows = CumSum(mask, axis)
+            last = Slice(rows, starts, ends, starts_axis)
+            share = Div(rows, last)
+            column = Unsqueeze(share, three)
+            angle = Mul(column, rates)
+            sine = Sin(angle)
+            cosine = Cos(angle)
+            both = Concat<axis=3>(sine, cosine)
+            target = Concat<axis=0>(count, rest)
+            encoding = Reshape(both, target)
+            placed = Add(x, encoding)
+            y = MatMul(placed, w)
+        }}""",
+        one=1.0,
+        sides=[3, 4],
+        axis=axis,
+        starts=[-1],
+        ends=[2**62],
+        starts_axis=[1],
+        three=[3],
+        rates=normal(8),
+        rest=[12, 16],
+        w=normal(16, 16, scale=0.3),
+    )

@@ -21,6 +21,7 @@ _EVERYWHERE = (
     _switch(
         "lean_masks", "bloated_masks", "Drop attention masks of zeros, and others' repeated rows."
     ),
+    _switch("fold_invariants", "invariants", "Work out once what is the same for every sample."),
     _switch("patch_matmul", "patch_embedding", "Embed an image's patches by a matrix product."),
 )
 FOR_TENSORRT = (

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from planforge.errors import PlanforgeError
-from planforge.graph import gelu, lean_masks, one_token, patches, walk
+from planforge.graph import gelu, invariants, lean_masks, one_token, patches, walk
 from planforge.shapes.signature import Signature, TensorSpec
 
 # For each op, the inputs whose values set the shape of its result.
@@ -112,6 +112,7 @@ def traits(model: ir.Model) -> tuple[str, ...]:
         "spelt_out_gelu": any(gelu.spelt_out(model)),
         "token_head": any(one_token.tails(model)),
         "bloated_masks": lean_masks.can_gain(model),
+        "invariants": invariants.can_gain(model),
         "patch_embedding": bool(embeddings),
     }
     return tuple(sorted(found.union(trait for trait, present in patterns.items() if present)))

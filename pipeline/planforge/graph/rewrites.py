@@ -11,6 +11,7 @@ from planforge.graph import (
     cleanup,
     files,
     gelu,
+    invariants,
     lean_convs,
     lean_masks,
     one_token,
@@ -20,6 +21,7 @@ from planforge.graph import (
 
 KNOBS = (
     "static_shapes",
+    "fold_invariants",
     "lean_masks",
     "patch_matmul",
     "lean_convs",
@@ -42,6 +44,7 @@ def apply(
     if "static_shapes" in on:
         _fix_dims(model, fixed_dims)
     for name, rewrite in (
+        ("fold_invariants", invariants.fold),
         ("lean_masks", lean_masks.simplify),
         ("patch_matmul", patches.multiply),
         ("lean_convs", lean_convs.simplify),
