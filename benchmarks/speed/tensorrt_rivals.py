@@ -4,24 +4,36 @@ import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from planforge import folders, records
-from planforge.backends.protocol import ONNX_FILE, PLAN_FILE
+from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, Refused
 from planforge.graph import files, opset
 from planforge.shapes.profile import Profile
 
 from .race import Contender, Race
+
+_GRAPH = {"cuda_graph": "on"}
 
 
 def rivals(race: Race, python: str | None) -> dict[str, Contender]:
     plan = race.scratch / "plan"
     if not plan.exists():
         build(race.workspace.export("main").graph, race.spec.profiles[0], python, plan)
-    return {
-        "FP16, CUDA graph": race.in_worker(plan, {"cuda_graph": "on"}),
-        "FP16, plain enqueue": race.in_worker(plan, {}),
-    }
+    found = {"FP16, CUDA graph": race.in_worker(plan, _GRAPH)} if _captures(race, plan) else {}
+    return found | {"FP16, plain enqueue": race.in_worker(plan, {})}
+
+
+def _captures(race: Race, plan: Path) -> bool:
+    """Not every plan can be. This goes first, as a failure unloads the worker's other engines."""
+    try:
+        with race.worker.load(replace(race.spec, folder=str(plan), knobs=_GRAPH)) as engine:
+            engine.run(next(race.batches("selection")).feed)
+    except Refused as error:
+        print(f"The baseline has no CUDA graph: {error}")
+        return False
+    return True
 
 
 def build(export: Path, profile: Profile, python: str | None, plan: Path) -> None:

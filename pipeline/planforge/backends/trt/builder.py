@@ -26,8 +26,19 @@ def build(library: Library, builder: Any, request: BuildRequest) -> None:
     if request.engine.knobs.get("strip_weights") == "on":
         folders.link_files(Path(request.graph), Path(request.engine.folder))
     if request.timing_cache and not library.is_rtx:
-        cache = bytes(config.get_timing_cache().serialize())
-        records.write_atomically(Path(request.timing_cache), cache)
+        keep_timings(config, Path(request.timing_cache))
+
+
+def keep_timings(config: Any, file: Path) -> None:
+    """Together with those that workers on other GPUs have added to `file` during this build."""
+    ours = config.get_timing_cache()
+    if ours is None:  # TensorRT took the file for another device's, and would do so every time
+        file.unlink(missing_ok=True)
+        return
+    theirs = config.create_timing_cache(file.read_bytes()) if file.exists() else None
+    if theirs is not None:
+        ours.combine(theirs, ignore_mismatch=False)
+    records.write_atomically(file, bytes(ours.serialize()))
 
 
 def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, Any]:
