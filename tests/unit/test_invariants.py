@@ -98,3 +98,9 @@ def test_a_large_integer_is_not_rounded(tmp_path):
     _, variant = Calibrated(tmp_path, proto, FEED).variant(fold_invariants="on")
     actual, expected = (graphs.run(one, FEED)["z"] for one in (variant / "model.onnx", proto))
     np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_table_of_strings_is_left_alone(tmp_path):
+    body = "zeros = Expand(zero, count)  names = Gather(table, zeros)  z = Cast<to=1>(names)"
+    proto = ramps(body, "float[N]", zero=0, table=np.array(["1.5", "many"], object))
+    assert "invariants" not in Calibrated(tmp_path, proto, FEED).facts.traits

@@ -30,7 +30,8 @@ class Analysis:
         return self._known.get(value, _ANY)
 
     def _find(self, value: ir.Value) -> Bounds:
-        if value.const_value is not None and value.const_value.size > _LARGEST:
+        is_large = value.const_value is not None and value.const_value.size > _LARGEST
+        if is_large or value.dtype == ir.DataType.STRING:
             return _ANY
         if (array := walk.constant(value)) is not None:
             found = (float(array.min()), float(array.max())) if array.size else _ANY

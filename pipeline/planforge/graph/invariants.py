@@ -1,7 +1,7 @@
 """Tensors that are the same for every sample, worked out once.
 
-A dynamic batch size keeps runtimes from folding them. A position encoding that is summed up from
-a mask of ones is computed again in each call, and in older TensorRT each sum is a loop.
+A dynamic batch size keeps runtimes from folding them, so a position encoding that is summed up
+from a mask of ones is computed again in each call.
 """
 
 import math
@@ -90,7 +90,8 @@ class _Invariants:
 
     def _fits(self, value: ir.Value) -> bool:
         free = [dim.value for dim in value.shape or () if not isinstance(dim, int)]
-        if len(free) != 1 or free[0] not in self.dims or value.dtype is None:
+        is_numeric = value.dtype not in (None, ir.DataType.STRING)
+        if len(free) != 1 or free[0] not in self.dims or not is_numeric:
             return False
         return 0 < math.prod(_shape_once(value)) <= _LARGEST
 
