@@ -199,13 +199,13 @@ def tokens(count, length=12, seed=0):
     return {"input_ids": rng.integers(1, 50, (count, length)) * mask, "attention_mask": mask}
 
 
-def positions(axis=1, mask="Expand(one, grid)"):
+def positions(axis=1, masking="mask = Expand(one, grid)"):
     """Adds a position encoding that is summed up from a mask, as detectors do."""
     return model(
         f"""positions (float[N,12,16] x) => (float[N,12,16] y) {{
             count = Shape<end=1>(x)
             grid = Concat<axis=0>(count, sides)
-            mask = {mask}
+            {masking}
             rows = CumSum(mask, axis)
             last = Slice(rows, starts, ends, starts_axis)
             share = Div(rows, last)

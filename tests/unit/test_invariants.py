@@ -41,12 +41,10 @@ def test_a_sum_over_the_samples_stays(tmp_path, axis):
 
 
 def test_what_depends_on_the_input_stays(tmp_path):
-    mask = """ReduceMax<axes=[2], keepdims=0>(x)
-              grown = Exp(mask)
-              tiles = Reshape(grown, grid)"""
-    proto = graphs.positions(mask=mask)
-    next(node for node in proto.graph.node if node.op_type == "CumSum").input[0] = "tiles"
-    traits, ops = folded(tmp_path, proto)
+    masking = """peaks = ReduceMax<axes=[2], keepdims=0>(x)
+                 grown = Exp(peaks)
+                 mask = Reshape(grown, grid)"""
+    traits, ops = folded(tmp_path, graphs.positions(masking=masking))
     assert "invariants" not in traits
     assert {"CumSum", "Sin"} <= ops
 

@@ -65,7 +65,7 @@ class _Invariants:
             if len(node.outputs) != 1 or not self._fits(result := node.outputs[0]):
                 continue
             low, high = known.of(result)
-            if low == high and (abs(low) < _LARGEST_EXACT or _is_float(result)):
+            if low == high and (abs(low) < _LARGEST_EXACT or walk.is_float(result)):
                 self._filled[result] = low
             elif self._keeps_repeating(node):
                 self._computed[result] = node
@@ -135,10 +135,6 @@ class _Invariants:
         if array.shape != _shape_once(result):
             raise Refused(f"the model declares a wrong shape for {result.name!r}.")
         return array
-
-
-def _is_float(value: ir.Value) -> bool:
-    return value.dtype is not None and value.dtype.is_floating_point()
 
 
 def _free_axis(value: ir.Value) -> tuple[int, str]:

@@ -37,6 +37,10 @@ def name_of(item: ir.Node | ir.Value) -> str:
     return item.name
 
 
+def is_float(value: ir.Value) -> bool:
+    return value.dtype is not None and value.dtype.is_floating_point()
+
+
 def present_inputs(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 

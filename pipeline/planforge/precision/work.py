@@ -65,7 +65,7 @@ def shares(
         or max((v.const_value.size for v in walk.present_inputs(node) if v.const_value), default=1)
         for node in nodes
         if walk.op(node) in HEAVY
-    } or {n: 1 for n in nodes if n.op_type != "Cast" and _is_float(n.outputs[0])}
+    } or {n: 1 for n in nodes if n.op_type != "Cast" and walk.is_float(n.outputs[0])}
     totals: dict[str, float] = {}
     for node, weight in weights.items():
         name = _precision_of(node)
@@ -73,10 +73,6 @@ def shares(
         totals[name] = totals.get(name, 0) + weight
     whole = sum(totals.values())
     return {name: total / whole for name, total in sorted(totals.items())} or {"fp32": 1.0}
-
-
-def _is_float(value: ir.Value) -> bool:
-    return value.dtype is not None and value.dtype.is_floating_point()
 
 
 def _precision_of(node: ir.Node) -> str:

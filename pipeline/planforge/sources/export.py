@@ -16,7 +16,7 @@ from planforge.data.settings import ImageSettings
 from planforge.data.synthetic import random_feed
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.frames import Arrays
-from planforge.graph import cleanup, files, input_types, interface, labels
+from planforge.graph import cleanup, files, input_types, interface, labels, walk
 from planforge.graph.facts import Export, ModelFacts
 from planforge.graph.reference import Reference, ReferenceFailed
 from planforge.locating import Locate
@@ -68,7 +68,7 @@ def _write(
 ) -> tuple[Signature, tuple[str, ...]]:
     model = source.model
     cleanup.normalize(model)
-    has_plugins = "plugins" in interface.traits(model)
+    has_plugins = any(map(walk.is_plugin, model.graph.all_nodes()))
     checks = [] if has_plugins else _run_source(source, interface.signature(model))
     if checks:  # what cannot be checked is not rewritten
         labels.drop_if_wrong(model, [{n: a.shape for n, a in feed.items()} for feed, _ in checks])

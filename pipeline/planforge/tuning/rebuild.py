@@ -128,7 +128,7 @@ def _keeps_its_gemms(earlier: Winner) -> bool:
 
 
 def _same_platform(bench: Bench, earlier: Winner) -> bool:
-    """A timing cache from another GPU or version would fail the build."""
+    """TensorRT rejects a timing cache from another GPU or version."""
     here, built = (
         bench.job.target.host.info.platform,
         earlier.manifest.backend if earlier.manifest else None,
