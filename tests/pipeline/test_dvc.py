@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -32,9 +31,7 @@ def built(tmp_path_factory):
 
 @pytest.fixture
 def project(built, tmp_path):
-    copy = object.__new__(Project)
-    copy.folder = shutil.copytree(built.folder, tmp_path / "a copy")
-    return copy
+    return built.copy(tmp_path / "a copy")
 
 
 def test_a_no_op_and_a_comment_rerun_nothing(project):
@@ -76,8 +73,7 @@ def share(project, url, **options):
     project.dvc("add", "model.onnx", "data.npz")
     project.dvc("push", "--run-cache", **NO_CLOUD)
     commit(project)
-    clone = object.__new__(Project)
-    clone.folder = project.folder.with_name("a clone")
+    clone = Project.at(project.folder.with_name("a clone"))
     command(project.folder, "git", "clone", "--quiet", ".", clone.folder)
     assert not (clone.folder / "model.onnx").exists()
     return clone

@@ -106,8 +106,7 @@ def test_the_manifest_binds_the_engine_to_what_made_it(built):
 
 
 def test_plugins_and_the_timing_cache_are_bound_too(built, tmp_path):
-    project = object.__new__(Project)
-    project.folder = shutil.copytree(built.folder, tmp_path / "copy")
+    project = built.copy(tmp_path / "copy")
     project.set({"release.signing_key_env": None, "release.public_key": None})
     finalists, verdict = (project.folder / "build/main" / n for n in ("finalists", "verdict.json"))
     # What TensorRT leaves there, which no backend on a CPU does.

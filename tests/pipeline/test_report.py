@@ -109,8 +109,7 @@ def test_a_search_is_told_in_full(built, tmp_path):
 
 
 def test_a_replay_says_what_it_reached_and_claims_no_speedup(built, tmp_path, capsys):
-    project = object.__new__(Project)
-    project.folder = shutil.copytree(built.folder, tmp_path / "project")
+    project = built.copy(tmp_path / "project")
     shutil.copytree(project.release, project.folder / "earlier")
     project.set({"tune.search": "replay", "tune.from": "earlier"})
     project.build(["compose", "tune", "validate", "serialize"])

@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -70,6 +71,16 @@ class Project:
             command(folder, "planforge", "init", ".", "--model", model, "--data", data, *overrides)
         else:
             _WithoutGit(folder, model, data or None, parse_overrides(overrides), print).run()
+
+    @classmethod
+    def at(cls, folder):
+        """A project that exists already."""
+        project = object.__new__(cls)
+        project.folder = folder
+        return project
+
+    def copy(self, folder):
+        return Project.at(shutil.copytree(self.folder, folder))
 
     def build(self, stages=STAGES, target="main"):
         with contextlib.chdir(self.folder):

@@ -20,6 +20,7 @@ from planforge.sources.settings import ModelSettings
 
 TYPED = Dialect(23, ("fp32", "fp16", "bf16", "int8", "fp8", "int4"), compiles=True)
 WEAKLY_TYPED = Dialect(17, ("fp32", "fp16", "int8"), compiles=True)
+CUDA = Dialect(23, ("fp32", "fp16"), ("int4",))
 CPU = Dialect(23, ("fp32", "int8", "int4"), ("fp16",), "unsigned")
 
 

@@ -1,4 +1,4 @@
-"""A kept release, which every later version must load. Add to `tests/releases`; never edit it."""
+"""A kept release, which every later version must load. Add to `stored`; never edit it."""
 
 import json
 import sys
@@ -13,7 +13,8 @@ from support import programs
 from support.projects import command
 
 CHECKOUT = Path(__file__).parents[2]
-RELEASE, KEY = CHECKOUT / "tests/releases/v1", CHECKOUT / "tests/releases/v1.pub"
+RELEASE = CHECKOUT / "tests/compatibility/stored/v1/linear"
+KEY = RELEASE.with_suffix(".pub")
 X = [[1.0, -2.0], [3.0, 0.5]]
 Y = np.maximum(np.array(X) @ [[1, 2, 3], [2, 4, -1]] + [0, -1, 0.5], 0)  # what its graph computes
 

@@ -1,0 +1,2 @@
+name: ort_cpu
+options: {}  # knobs set for every route, such as {threads: 4}

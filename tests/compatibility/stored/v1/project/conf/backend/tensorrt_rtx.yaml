@@ -1,0 +1,3 @@
+name: tensorrt_rtx
+device: 0
+options: {}  # knobs set for every route, such as {compute_capability: 89}

@@ -1,0 +1,2 @@
+# Split by content into calibration, selection and acceptance sets.
+path: "data.npz"

@@ -1,0 +1,5 @@
+path: examples/sentences.txt
+tokenizer:
+  repo: ${model.repo}
+  revision: ${model.revision}
+  max_length: 128

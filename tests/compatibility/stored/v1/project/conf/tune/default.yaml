@@ -1,0 +1,4 @@
+search: auto
+budget:
+  trials: 16
+  seconds: null
