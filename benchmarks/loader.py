@@ -16,7 +16,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "pipeline"))
 
 import planforge
-from planforge.frames import Arrays
+from planforge.io.frames import Arrays
 from planforge.search.comparison import speedup
 
 
@@ -30,11 +30,11 @@ def onnx_runtime_call(session: Any, feed: Arrays) -> Callable[[], object]:
 
 def tensorrt_call(session: Any, feed: Arrays) -> Callable[[], object]:
     """Buffers and shapes are set once, which is the least that any caller can do."""
-    from planforge.backends import cuda
+    from planforge.backends.cuda import cuda_api
 
     feed, stream = session._narrow(feed), session.stream
-    inputs, context = session._place(feed, cuda.Buffers()), session._new_context(0)
-    outputs = session._bind(context, inputs, cuda.Buffers())
+    inputs, context = session._place(feed, cuda_api.Buffers()), session._new_context(0)
+    outputs = session._bind(context, inputs, cuda_api.Buffers())
 
     def call() -> object:
         for name, array in feed.items():

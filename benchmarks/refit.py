@@ -13,13 +13,13 @@ import onnx
 import yaml
 from onnx import numpy_helper
 
-from planforge.backends.worker import Worker
-from planforge.data import batching
+from planforge.data.batches import batching
 from planforge.graph.reference import Reference
 from planforge.project.composing import Project
 from planforge.project.workspace import Workspace
 from planforge.runtime.engine import engine_spec
 from planforge.runtime.verify import verify
+from planforge.workers.client import Worker
 from planforge_stages.__main__ import STAGES
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from planforge.config.schema import Settings
-from planforge.records import plain
+from planforge.io.records import plain
 
 PAGE = Path(__file__).with_name("config.md")
 INTRO = """# Config reference

@@ -13,7 +13,7 @@ import psutil
 
 from planforge.cli.display import TuningDisplay
 from planforge.routes.route import Route
-from planforge.trials.results import Trial
+from planforge.tuning.trials.results import Trial
 from support import faulty
 
 SWITCHES = (

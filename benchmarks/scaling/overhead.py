@@ -16,16 +16,16 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from planforge import records
 from planforge.accuracy.gate import Gate
-from planforge.backends.worker import Worker
+from planforge.io import records
 from planforge.project.composing import Project
 from planforge.project.slices import TuneSlice, read_slice
 from planforge.project.workspace import Workspace
-from planforge.trials.engines import EngineStore
-from planforge.trials.results import read_trials
 from planforge.tuning.loop import Loop
 from planforge.tuning.settings import BudgetSettings
+from planforge.tuning.trials.engines import EngineStore
+from planforge.tuning.trials.results import read_trials
+from planforge.workers.client import Worker
 from planforge_stages import tune
 
 WORKER, SCORING, GRAPHS = "building and running in the worker", "scoring", "waiting for graphs"

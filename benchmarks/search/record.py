@@ -4,7 +4,7 @@ import json
 
 from planforge.project.inspection import project_space
 from planforge.project.workspace import Workspace
-from planforge.trials.results import read_trials
+from planforge.tuning.trials.results import read_trials
 
 
 def main() -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from onnxruntime import quantization
 
-from planforge import folders
 from planforge.backends.protocol import ONNX_FILE
-from planforge.frames import Arrays
+from planforge.io import folders
+from planforge.io.frames import Arrays
 
 from .race import Contender, Race
 

@@ -10,7 +10,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from planforge.backends.protocol import ONNX_FILE
-from planforge.frames import Arrays
+from planforge.io.frames import Arrays
 
 from .race import Contender, Race, in_this_process
 

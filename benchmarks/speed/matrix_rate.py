@@ -7,7 +7,7 @@ import torch
 from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import FlopCounterMode
 
-from planforge.frames import Arrays
+from planforge.io.frames import Arrays
 
 _SIZE = 8192
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from planforge.backends.worker import Worker
 from planforge.project.composing import Project
 from planforge.project.workspace import Workspace
 from planforge.runtime.engine import engine_spec
 from planforge.runtime.verify import verify
 from planforge.search.comparison import speedup
-from planforge.trials.results import read_trials
+from planforge.tuning.trials.results import read_trials
+from planforge.workers.client import Worker
 
 from .race import Contender, Race
 from .results import Result, Rival

@@ -10,17 +10,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from planforge.backends.protocol import EngineSpec
-from planforge.backends.worker import Worker
-from planforge.data import batching
+from planforge.data.batches import batching
 from planforge.data.sample import Sample
-from planforge.data.sets import SampleSet
-from planforge.frames import Arrays
+from planforge.data.sets.sample_set import SampleSet
+from planforge.io.frames import Arrays
 from planforge.project.workspace import Workspace
-from planforge.trials import timing
-from planforge.trials.settings import ObjectiveSettings
+from planforge.tuning.trials import workloads
+from planforge.tuning.trials.settings import ObjectiveSettings
+from planforge.workers.client import Worker
 
 _ROUNDS, _SECONDS, _WARMUP_SECONDS, _BATCHES = 20, 0.1, 0.02, 16
-Timer = Callable[[Sequence[int]], timing.Timings]  # times the staged feeds at these positions
+Timer = Callable[[Sequence[int]], workloads.Timings]  # times the staged feeds at these positions
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def in_this_process(
                     calls[position]()
                     yield position, (time.perf_counter() - start) * 1000
 
-        def timer(positions: Sequence[int]) -> timing.Timings:
+        def timer(positions: Sequence[int]) -> workloads.Timings:
             list(passes(positions, _WARMUP_SECONDS))
             return list(passes(positions, _SECONDS))
 
@@ -94,11 +94,11 @@ class Race:
             hits += [row.label == s.argmax() for row, s in zip(batch.rows, scores, strict=False)]
         return statistics.fmean(hits)
 
-    def workload(self) -> timing.Workload:
+    def workload(self) -> workloads.Workload:
         """Of the acceptance set, which the search did not time."""
         spec, held_out = self.spec, self._set("acceptance")
         layout, objective = held_out.facts().layout, ObjectiveSettings()
-        return timing.workload(
+        return workloads.workload(
             held_out.samples, spec.signature, spec.profiles, layout, objective, _BATCHES
         )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from planforge import records
+from planforge.io import records
 from planforge.runtime.manifest import Estimate
 
 BEST_RECIPE = "The quantizer's best recipe"

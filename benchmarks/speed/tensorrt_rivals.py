@@ -7,9 +7,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from planforge import folders, records
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, Refused
 from planforge.graph import files, opset
+from planforge.io import folders, records
 from planforge.shapes.profile import Profile
 
 from .race import Contender, Race

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from planforge import folders
+from planforge.io import folders
 
 GPU, CPU = ("tensorrt", "ort_cuda"), ("ort_cpu",)
 _IMAGES, _SENTENCES = "imagenet-1000", "sst2/dev.tsv"

@@ -1,5 +1,5 @@
-from planforge import folders
-from planforge.precision.calibration import run_calibration
+from planforge.io import folders
+from planforge.precision.calibration.calibrate import run_calibration
 from planforge.project.slices import CalibrateSlice, read_slice
 from planforge.project.workspace import Workspace
 

@@ -1,5 +1,5 @@
-from planforge import folders
-from planforge.graph.facts import Export
+from planforge.graph.metadata import Export
+from planforge.io import folders
 from planforge.project.slices import ExportSlice, read_slice
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace

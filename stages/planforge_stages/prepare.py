@@ -1,5 +1,5 @@
-from planforge import folders
 from planforge.data.prepare import prepare
+from planforge.io import folders
 from planforge.project.slices import PrepareSlice, read_slice
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace

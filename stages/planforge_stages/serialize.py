@@ -1,15 +1,15 @@
 import sys
 from pathlib import Path
 
-from planforge import records
 from planforge.cli.display import print_summary
-from planforge.precision.ladder import read_ladders
+from planforge.io import records
+from planforge.precision.sensitivity.ladder import read_ladders
 from planforge.project.slices import SerializeSlice, read_slice
 from planforge.project.workspace import Workspace
 from planforge.release.plots import write_plots
 from planforge.release.writing import Results, write_release
-from planforge.runtime.sample import SAMPLE_FILE
-from planforge.trials.results import Shortlist, Verdict, read_trials
+from planforge.runtime.recorded_sample import SAMPLE_FILE
+from planforge.tuning.trials.results import Shortlist, Verdict, read_trials
 
 
 def run(workspace: Workspace, name: str) -> None:

@@ -1,14 +1,14 @@
 import os
 
-from planforge import digests
-from planforge.backends import lifetime
 from planforge.cli.display import tuning_display
+from planforge.io import digests
 from planforge.project.slices import TuneSlice, read_slice
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
-from planforge.tuning.bench import Job, set_up
+from planforge.tuning.context import Job, set_up
 from planforge.tuning.rebuild import rebuild
 from planforge.tuning.tune import search
+from planforge.workers import lifetime
 
 
 def run(workspace: Workspace, name: str) -> None:
@@ -28,8 +28,8 @@ def run(workspace: Workspace, name: str) -> None:
             UserFiles(workspace).locator(config.files | config.earlier),
             progress,
         )
-        with set_up(job) as bench:
+        with set_up(job) as context:
             if config.tune.rebuilds:
-                rebuild(bench)
+                rebuild(context)
             else:
-                search(bench, config.tune.search)
+                search(context, config.tune.search)

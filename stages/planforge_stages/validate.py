@@ -1,9 +1,9 @@
-from planforge import records
+from planforge.io import records
 from planforge.project.slices import ValidateSlice, read_slice
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
-from planforge.trials.results import Shortlist
-from planforge.tuning.validate import Validation, metrics
+from planforge.tuning.trials.results import Shortlist
+from planforge.validation.acceptance import Validation, metrics
 
 
 def run(workspace: Workspace, name: str) -> None:

@@ -7,9 +7,9 @@ import onnx_ir as ir
 import pytest
 
 from planforge.backends.protocol import BuildRequest, EngineSpec
-from planforge.backends.worker import Worker
 from planforge.graph import interface
 from planforge.shapes.settings import DimRange, ProfileSettings, resolve_profiles
+from planforge.workers.client import Worker
 from support import runtimes
 
 BATCHES = {"main": ProfileSettings(dims={"N": DimRange(1, 4, 8)})}

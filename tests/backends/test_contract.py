@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from planforge.accuracy.losses import relative_error
 from planforge.backends.protocol import Refused
+from planforge.losses import relative_error
 from planforge.shapes.profile import Range
 from planforge.shapes.settings import DimRange, ProfileSettings
 from support import attention_graphs, graphs, runtimes

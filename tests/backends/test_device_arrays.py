@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import planforge
-from planforge.backends import device_arrays
+from planforge.backends.cuda import device_arrays
 from support import graphs, runtimes
 from support.projects import Project, command
 
@@ -36,7 +36,7 @@ ON_DEVICE = """
 import json, sys, types
 sys.path.insert(0, sys.argv[1])
 import numpy as np, planforge
-from planforge.backends import cuda
+from planforge.backends.cuda import cuda_api as cuda
 outputs = []
 with planforge.load(sys.argv[2], max_cuda_graphs=1) as engine:
     stream, buffers = cuda.Stream(), cuda.Buffers()

@@ -77,7 +77,7 @@ DEPLOYMENT = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
 import numpy as np, planforge
-from planforge.backends import cuda
+from planforge.backends.cuda import cuda_api as cuda
 cuda.Device(0).activate()
 stream = cuda.Stream()
 with planforge.load(sys.argv[2], stream=stream.handle, max_cuda_graphs=2) as engine:

@@ -11,9 +11,9 @@ import onnx
 import pytest
 
 import planforge
-from planforge import frames
 from planforge.backends.protocol import BuildRequest, EngineSpec, RefitRequest, Refused
-from planforge.backends.trt.refit import Refitter, fill_stripped, refit_plan
+from planforge.backends.tensorrt.refit import Refitter, fill_stripped, refit_plan
+from planforge.io import frames
 from planforge.shapes.signature import Signature
 from support import graphs, refitting, runtimes
 from support.projects import Project, command

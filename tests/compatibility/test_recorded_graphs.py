@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from planforge import digests
 from planforge.graph import files
 from planforge.graph.outline import Outline
+from planforge.io import digests
 from support import attention_graphs, graphs
 from support.variants import CPU, CUDA, TYPED, WEAKLY_TYPED, Calibrated
 

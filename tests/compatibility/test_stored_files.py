@@ -8,7 +8,7 @@ import pytest
 
 import planforge
 from planforge.runtime.self_test import self_test
-from planforge.trials.results import read_trials
+from planforge.tuning.trials.results import read_trials
 from support import graphs
 from support.projects import Project, command
 

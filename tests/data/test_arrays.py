@@ -11,7 +11,7 @@ from polygraphy.json import save_json
 from planforge.data.prepare import prepare
 from planforge.data.settings import DataSettings, SetSettings
 from planforge.errors import PlanforgeError
-from planforge.graph.facts import Export
+from planforge.graph.metadata import Export
 from planforge.sources.export import export
 from planforge.sources.settings import ModelSettings
 from support import graphs, reading

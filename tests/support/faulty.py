@@ -54,11 +54,11 @@ def events(folder, kind):
 def _misbehave(folder):
     import numpy as np
 
-    from planforge.backends import server, turns
-    from planforge.backends.ort import cpu
+    from planforge.backends.onnxruntime import cpu_provider
     from planforge.backends.protocol import DeviceFault
     from planforge.routes.knob import Knob
     from planforge.routes.trtexec import read_knobs
+    from planforge.workers import gpu_lock, server
 
     config = json.loads((folder / "rules.json").read_text())
 
@@ -70,7 +70,7 @@ def _misbehave(folder):
         with (folder / "events.jsonl").open("a") as stream:
             stream.write(json.dumps([kind, knobs]) + "\n")
 
-    class Session(cpu.CpuSession):
+    class Session(cpu_provider.CpuSession):
         def _run(self, profile, feed):
             outputs = super()._run(profile, feed)
             first = next(iter(outputs.values()))
@@ -85,7 +85,7 @@ def _misbehave(folder):
                     first[-1] = 0
             return outputs
 
-    class Backend(cpu.OrtCpu):
+    class Backend(cpu_provider.OrtCpu):
         poisoned = False
 
         def describe(self, device):
@@ -146,10 +146,10 @@ def _misbehave(folder):
         time.sleep(sum(rules(knobs, "measure_seconds")))
         return [(position, latency) for position in positions] * passes
 
-    cpu.create = lambda name: Backend()
+    cpu_provider.create = lambda name: Backend()
     server.Server.measure = measure
     if config["gpus"]:
-        turns.gpu_name = lambda backend, device: turns.visible_device(device)
+        gpu_lock.gpu_name = lambda backend, device: gpu_lock.visible_device(device)
 
 
 if __name__ == "__main__":

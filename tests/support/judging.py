@@ -4,7 +4,7 @@ import numpy as np
 
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
-from planforge.data.layout import Layout
+from planforge.data.batches.layout import Layout
 from planforge.data.sample import Row, Sample
 from planforge.shapes.signature import Signature, TensorSpec
 

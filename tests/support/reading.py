@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from planforge.data.readers import Reader
+from planforge.data.formats.readers import Reader
 from planforge.data.settings import DataSettings
 from planforge.shapes.signature import Signature, TensorSpec
 

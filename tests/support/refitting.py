@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from planforge.backends.trt.library import Library
+from planforge.backends.tensorrt.library import Library
 
 DataType = enum.Enum("DataType", "FLOAT HALF")
 WeightsRole = enum.Enum("WeightsRole", "KERNEL BIAS")

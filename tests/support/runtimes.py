@@ -6,7 +6,7 @@ import os
 import pytest
 
 from planforge.backends import hardware
-from planforge.project.probing import probe
+from planforge.project.backend_probe import probe
 
 CPU = ["ort_cpu"]
 GPU = [

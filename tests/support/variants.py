@@ -9,14 +9,14 @@ from onnx.reference import ReferenceEvaluator
 
 from planforge.backends.protocol import Dialect
 from planforge.data.prepare import prepare
-from planforge.data.sets import SampleSet
+from planforge.data.sets.sample_set import SampleSet
 from planforge.data.settings import DataSettings
-from planforge.graph.facts import Export
-from planforge.precision.observing import observe
-from planforge.precision.rewriting import Rewriter
-from planforge.precision.variants import VariantWriter
+from planforge.graph.metadata import Export
+from planforge.precision.apply import Rewriter
+from planforge.precision.calibration.observing import observe
 from planforge.sources.export import export
 from planforge.sources.settings import ModelSettings
+from planforge.variants.writer import VariantWriter
 
 TYPED = Dialect(23, ("fp32", "fp16", "bf16", "int8", "fp8", "int4"), compiles=True)
 WEAKLY_TYPED = Dialect(17, ("fp32", "fp16", "int8"), compiles=True)

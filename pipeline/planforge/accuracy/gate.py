@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 from planforge.accuracy import checks, pairing, verdicts
 from planforge.accuracy.checks import Check
-from planforge.accuracy.classes import Classes
-from planforge.accuracy.custom import Custom
-from planforge.accuracy.detections import Detections
-from planforge.accuracy.retrieval import Embedding, Rank
 from planforge.accuracy.score import Score, Scorer
 from planforge.accuracy.settings import LOSSES, CheckSettings, GateSettings
+from planforge.accuracy.tasks.classes import Classes
+from planforge.accuracy.tasks.custom import Custom
+from planforge.accuracy.tasks.detections import Detections
+from planforge.accuracy.tasks.retrieval import Embedding, Rank
 from planforge.accuracy.worst_sample import WorstSample
-from planforge.data.layout import Layout
+from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
-from planforge.frames import Arrays
+from planforge.io.frames import Arrays
 from planforge.runtime.manifest import GateResult
 from planforge.shapes.signature import Signature
 

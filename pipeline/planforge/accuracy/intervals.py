@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from planforge.frames import Array
+from planforge.io.frames import Array
 
 _Z = 1.6449
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from planforge.accuracy.score import Pair
-from planforge.data.layout import Layout
+from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
-from planforge.frames import Array, Arrays
+from planforge.io.frames import Array, Arrays
 from planforge.shapes.signature import format_shape
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from planforge.accuracy.settings import CheckSettings, parse_slice
 from planforge.data.sample import Row
 from planforge.errors import ConfigError
-from planforge.frames import Array, Arrays
+from planforge.io.frames import Array, Arrays
 
 
 @dataclass(frozen=True)

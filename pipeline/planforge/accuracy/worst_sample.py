@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from planforge.accuracy import losses
+from planforge import losses
 from planforge.accuracy.score import Score, Scorer
 from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
-from planforge.frames import Array
+from planforge.io.frames import Array
 
 
 def _rms_error(actual: Array, expected: Array) -> float:

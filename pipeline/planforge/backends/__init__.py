@@ -1,1 +1,1 @@
-"""The runtimes behind one protocol, and the worker process that hosts them."""
+"""The runtimes, behind one protocol."""

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from planforge.errors import PlanforgeError
-from planforge.frames import Arrays
+from planforge.io.frames import Arrays
 from planforge.routes.knob import Knob
 from planforge.shapes.profile import Profile, tightest
 from planforge.shapes.signature import Shape, Signature, TensorSpec

@@ -7,10 +7,10 @@ from planforge.backends.protocol import Backend, Unavailable
 
 # In the order that `backend=auto` tries them.
 MODULES = {
-    "tensorrt": "planforge.backends.trt.backend",
-    "tensorrt_rtx": "planforge.backends.trt.backend",
-    "ort_cuda": "planforge.backends.ort.cuda",
-    "ort_cpu": "planforge.backends.ort.cpu",
+    "tensorrt": "planforge.backends.tensorrt.backend",
+    "tensorrt_rtx": "planforge.backends.tensorrt.backend",
+    "ort_cuda": "planforge.backends.onnxruntime.cuda_provider",
+    "ort_cpu": "planforge.backends.onnxruntime.cpu_provider",
 }
 _INSTALL = {
     "tensorrt": "Install planforge's `tensorrt` extra, or set backend.python to a Python with it.",

@@ -12,7 +12,7 @@ from rich.table import Table
 from planforge.release.rebuilds import rebuild_account, why_no_default
 from planforge.routes.route import Route
 from planforge.runtime.manifest import GateResult, Manifest
-from planforge.trials.results import Trial
+from planforge.tuning.trials.results import Trial
 
 
 def console() -> Console:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from planforge.cli import cache, diff, releases, routes
+from planforge.cli import clean_command, diff_command, release_commands, route_commands
 from planforge.cli.reporting import run_and_exit
 from planforge.version import __version__
 
@@ -51,7 +51,7 @@ def doctor(
     from planforge.backends import hardware
     from planforge.backends.registry import MODULES
     from planforge.cli.display import print_table
-    from planforge.project.probing import probe
+    from planforge.project.backend_probe import probe
 
     probes = [probe(name, python, device)[0] for name in MODULES]
     versions = {k: v for p in probes if p.info for k, v in p.info.platform.versions.items()}
@@ -72,8 +72,8 @@ def doctor(
     print_table(("", ""), rows)
 
 
-app.command()(routes.knobs)
-app.command()(routes.routes)
+app.command()(route_commands.knobs)
+app.command()(route_commands.routes)
 
 
 @app.command()
@@ -90,7 +90,7 @@ def check(
     print(check_model(model, target, python))
 
 
-for command in (*releases.COMMANDS, diff.diff, cache.clean):
+for command in (*release_commands.COMMANDS, diff_command.diff, clean_command.clean):
     app.command()(command)
 
 

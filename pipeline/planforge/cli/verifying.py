@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from planforge.runtime.self_test import self_test
-from planforge.runtime.signature import SIGNATURE_FILE
+from planforge.runtime.signed_envelope import SIGNATURE_FILE
 from planforge.runtime.verify import verify
 
 

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from planforge import digests, records
-from planforge.data import batching, probing, split
-from planforge.data.layout import Layout, find_mask
-from planforge.data.readers import Reader
+from planforge.data.batches import batching, layout_probing
+from planforge.data.batches.layout import Layout, find_mask
+from planforge.data.formats.readers import Reader
 from planforge.data.sample import Sample
-from planforge.data.sets import SampleSet, SetFacts
+from planforge.data.sets import split
+from planforge.data.sets.sample_file import SampleFile
+from planforge.data.sets.sample_set import SampleSet, SetFacts
 from planforge.data.settings import DataSettings
-from planforge.data.store import SampleFile
 from planforge.errors import ConfigError, PlanforgeError
-from planforge.graph.facts import Export
+from planforge.graph.metadata import Export
 from planforge.graph.reference import Reference
+from planforge.io import digests, records
 from planforge.locating import Locate
 from planforge.shapes.profile import Profile, Range
 from planforge.shapes.signature import Signature
@@ -39,7 +40,7 @@ def prepare(
             "of data.sets. Remove one, or the gates would be judged on data that was tuned on."
         )
     if not reference.exists:
-        layout = probing.assume(layout, list(itertools.islice(spool, 16)), signature)
+        layout = layout_probing.assume(layout, list(itertools.islice(spool, 16)), signature)
 
     def whole(positions: Iterable[int]) -> Iterator[Sample]:
         for sample in _at_fixed_batch(spool.pick(positions), signature, layout):
@@ -47,7 +48,7 @@ def prepare(
 
     if reference.exists:
         probes = list(itertools.islice(whole(itertools.chain(*sets.values())), 4))
-        layout = probing.probe(layout, probes, signature, reference)
+        layout = layout_probing.probe(layout, probes, signature, reference)
     destinations = {name: SampleSet(folder / name) for name in sets}
     for name, destination in destinations.items():
         destination.folder.mkdir()
@@ -125,7 +126,7 @@ def _with_sound_reference(sample: Sample, layout: Layout) -> Sample:
     for name, values in sample.expected.items():
         if (
             values.dtype.kind == "f"
-            and np.isnan(probing.real_values(name, values, sample, layout)).any()
+            and np.isnan(layout_probing.real_values(name, values, sample, layout)).any()
         ):
             raise PlanforgeError(
                 f"bad reference data: the FP32 model itself gives NaN in output {name!r} for "

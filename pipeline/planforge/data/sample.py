@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from planforge.errors import PlanforgeError
-from planforge.frames import Array, Arrays
+from planforge.io.frames import Array, Arrays
 from planforge.shapes.signature import Signature, TensorSpec
 
 

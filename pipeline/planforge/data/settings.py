@@ -5,7 +5,7 @@ from typing import Any, Literal
 from planforge import user_code
 from planforge.errors import ConfigError
 from planforge.hub import check_revision
-from planforge.records import plain
+from planforge.io.records import plain
 
 
 @dataclass(frozen=True)

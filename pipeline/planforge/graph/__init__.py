@@ -1,1 +1,1 @@
-"""ONNX passes on onnx-ir."""
+"""Tools for ONNX graphs on onnx-ir. None of them is a knob."""

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from planforge.graph import walk
+from planforge.graph import queries
 
 Bounds = tuple[float, float]
 _ANY, _TRUE, _FALSE, _EITHER = (-math.inf, math.inf), (1.0, 1.0), (0.0, 0.0), (0.0, 1.0)
@@ -33,7 +33,7 @@ class Analysis:
         is_large = value.const_value is not None and value.const_value.size > _LARGEST
         if is_large or value.dtype == ir.DataType.STRING:
             return _ANY
-        if (array := walk.constant(value)) is not None:
+        if (array := queries.constant(value)) is not None:
             found = (float(array.min()), float(array.max())) if array.size else _ANY
         else:
             found = self._result(node) if (node := value.producer()) else _ANY
@@ -42,7 +42,7 @@ class Analysis:
         return _EITHER if value.dtype == ir.DataType.BOOL and found == _ANY else found
 
     def _result(self, node: ir.Node) -> Bounds:
-        kind, inputs, of = walk.op(node), walk.present_inputs(node), self.of
+        kind, inputs, of = queries.op(node), queries.present_inputs(node), self.of
         if kind in _SELECTING or (kind == "Resize" and _only_repeats(node)):
             return of(inputs[0])
         match kind:
@@ -53,11 +53,11 @@ class Analysis:
                 return of(inputs[0])[0], math.inf
             case "Cast" if set(of(inputs[0])) <= {0, 1} and self._is_whole(inputs[0]):
                 return of(inputs[0])
-            case "Add" if (number := walk.scalar(inputs[1])) is not None:
+            case "Add" if (number := queries.scalar(inputs[1])) is not None:
                 return of(inputs[0])[0] + number, of(inputs[0])[1] + number
-            case "Sub" if (number := walk.scalar(inputs[0])) is not None:
+            case "Sub" if (number := queries.scalar(inputs[0])) is not None:
                 return number - of(inputs[1])[1], number - of(inputs[1])[0]
-            case "Mul" if (number := walk.scalar(inputs[1])) and math.isfinite(number):
+            case "Mul" if (number := queries.scalar(inputs[1])) and math.isfinite(number):
                 low, high = sorted(end * number for end in of(inputs[0]))
                 return low, high
             case "GreaterOrEqual" if of(inputs[0])[0] >= of(inputs[1])[1]:

@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from planforge.graph import interface, labels, walk
+from planforge.graph import declared_shapes, interface, queries
 from planforge.graph.edit import Editor
 
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)
@@ -36,7 +36,7 @@ def normalize(model: ir.Model) -> None:
         if value.shape is not None:  # a size that is left blank is for inference to fill
             dims = enumerate(spec.dims)
             value.shape = ir.Shape([None if value.shape.is_unknown_dim(i) else d for i, d in dims])
-    labels.blank_unknown(model)
+    declared_shapes.blank_unknown(model)
     infer_types(model)
 
 
@@ -75,7 +75,7 @@ def fold_constants(model: ir.Model) -> None:
 
 def _may_fold(node: ir.Node) -> bool | None:
     # Folding would undo quantization-aware training. None leaves the choice to the optimizer.
-    return False if walk.op(node) in ("QuantizeLinear", "DequantizeLinear", "") else None
+    return False if queries.op(node) in ("QuantizeLinear", "DequantizeLinear", "") else None
 
 
 def name_nodes(model: ir.Model) -> None:
@@ -89,14 +89,14 @@ def name_nodes(model: ir.Model) -> None:
 
 def infer_types(model: ir.Model) -> None:
     name_nodes(model)
-    labels.infer(model)
-    plugins = filter(walk.is_plugin, model.graph.all_nodes())
+    declared_shapes.infer(model)
+    plugins = filter(queries.is_plugin, model.graph.all_nodes())
     untyped = [value for node in plugins for value in node.outputs if value.type is None]
     for value in untyped:
-        if dtype := _type_by_use(value, walk.opset(model), depth=8):
+        if dtype := _type_by_use(value, queries.opset(model), depth=8):
             value.dtype = dtype
     if untyped:
-        labels.infer(model)
+        declared_shapes.infer(model)
 
 
 def _type_by_use(value: ir.Value, opset: int, depth: int) -> ir.DataType | None:
@@ -104,7 +104,7 @@ def _type_by_use(value: ir.Value, opset: int, depth: int) -> ir.DataType | None:
     if value.dtype is not None or not depth:
         return value.dtype
     for node, index in value.uses():
-        if not walk.op(node):
+        if not queries.op(node):
             continue
         schema = onnx.defs.get_schema(node.op_type, opset)
         kind = schema.inputs[min(index, len(schema.inputs) - 1)].type_str

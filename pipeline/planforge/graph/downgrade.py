@@ -8,14 +8,14 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from planforge.backends.protocol import Refused
-from planforge.graph import cleanup, walk
+from planforge.graph import cleanup, queries
 from planforge.graph.edit import Editor
 
 _EXPANDED = "planforge.expanded"
 
 
 def downgrade(model: ir.Model, target: int) -> None:
-    source = walk.opset(model)
+    source = queries.opset(model)
     while _expand_missing_ops(model, source, target):
         common.InlinePass()(model)
         common.NameFixPass()(model)
@@ -23,7 +23,7 @@ def downgrade(model: ir.Model, target: int) -> None:
     model.opset_imports.pop(_EXPANDED, None)
     for node in model.graph.all_nodes():
         node.version = None
-        if walk.op(node) and onnx.defs.get_schema(node.op_type, source).since_version > target:
+        if queries.op(node) and onnx.defs.get_schema(node.op_type, source).since_version > target:
             _adapt(node, source, target)
     model.opset_imports[""] = target
     model.ir_version = min(model.ir_version, 8 if target < 19 else 10)
@@ -43,7 +43,7 @@ def _expand_missing_ops(model: ir.Model, source: int, target: int) -> bool:
         node
         for node in model.graph.all_nodes()
         # GroupNormalization exists from 18 on, but with another meaning before 21.
-        if walk.op(node)
+        if queries.op(node)
         and (
             not onnx.defs.has(node.op_type, target)
             or (node.op_type == "GroupNormalization" and target < 21)
@@ -89,8 +89,8 @@ def _adapt(node: ir.Node, source: int, target: int) -> None:
     """Most new versions only add types, or attributes whose defaults keep the old behaviour."""
     new, old = (onnx.defs.get_schema(node.op_type, version) for version in (source, target))
     if node.op_type.startswith("Reduce") and "axes" in old.attributes:
-        if (given := walk.input_at(node, 1)) is not None:
-            if (axes := walk.constant(given)) is None:
+        if (given := queries.input_at(node, 1)) is not None:
+            if (axes := queries.constant(given)) is None:
                 raise _refusal(node, target, "its axes are not constant")
             if axes.size:
                 node.attributes["axes"] = ir.AttrInt64s("axes", axes.reshape(-1).tolist())
@@ -116,7 +116,7 @@ def slice_shapes(model: ir.Model) -> None:
     """Spells out `start` and `end` of Shape, which TensorRT 8.6 silently ignores."""
     editor = Editor(model)
     for node in list(model.graph.all_nodes()):
-        if walk.op(node) == "Shape" and node.attributes:
+        if queries.op(node) == "Shape" and node.attributes:
             get, integer = node.attributes.get_int, ir.DataType.INT64
             ends = (get("start", 0), get("end", 2**31 - 1))
             bounds = [editor.constant(f"{node.name}/bound", np.array([end])) for end in ends]

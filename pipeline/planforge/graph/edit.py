@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from planforge.frames import Array
-from planforge.graph import walk
+from planforge.graph import queries
+from planforge.io.frames import Array
 
 
 class Editor:
@@ -99,9 +99,9 @@ class Editor:
         """Runtimes fuse Q/DQ with a node only within one graph, so a subgraph gets its own."""
         dequantize = rounded.producer()
         if dequantize is not None and dequantize.graph is not reader.graph:
-            quantize = walk.present_inputs(dequantize)[0].producer()
+            quantize = queries.present_inputs(dequantize)[0].producer()
             assert quantize is not None
-            rounded = walk.present_inputs(quantize)[0]
+            rounded = queries.present_inputs(quantize)[0]
             for step in (quantize, dequantize):
                 dtype, grid = step.outputs[0].dtype, step.inputs[1:]
                 rounded = self.before(

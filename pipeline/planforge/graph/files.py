@@ -5,9 +5,9 @@ from pathlib import Path
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from planforge import folders
 from planforge.backends.protocol import ONNX_FILE
 from planforge.errors import PlanforgeError
+from planforge.io import folders
 
 # Protobuf stops at 2 GB, and needs several copies of a model in memory well before that.
 _INLINE_LIMIT = 1 << 30

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from planforge.graph import walk
+from planforge.graph import queries
 from planforge.graph.edit import Editor
 
 _MARK = "/untransposed"
@@ -15,10 +15,10 @@ def untranspose(model: ir.Model) -> bool:
     """Whether there was a Gemm to change."""
     editor, changed = Editor(model), False
     for node in model.graph.all_nodes():
-        if walk.op(node) != "Gemm" or not node.attributes.get_int("transB", 0):
+        if queries.op(node) != "Gemm" or not node.attributes.get_int("transB", 0):
             continue
-        if (weights := walk.constant(node.inputs[1])) is not None:
-            name = walk.name_of(walk.present_inputs(node)[1]) + _MARK
+        if (weights := queries.constant(node.inputs[1])) is not None:
+            name = queries.name_of(queries.present_inputs(node)[1]) + _MARK
             node.replace_input_with(1, editor.constant(name, np.ascontiguousarray(weights.T)))
             del node.attributes["transB"]
             changed = True

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from planforge.errors import ConfigError, choices
-from planforge.graph import walk
+from planforge.graph import queries
 from planforge.graph.edit import Editor
 
 _FROM = {"float16": ir.DataType.FLOAT, "uint8": ir.DataType.FLOAT, "int32": ir.DataType.INT64}
@@ -16,7 +16,7 @@ def narrow(
     model: ir.Model, types: Mapping[str, str], gain: list[float], offset: list[float]
 ) -> None:
     """A uint8 input takes raw pixels, and the graph computes `pixel * gain + offset` itself."""
-    editor, inputs = Editor(model), {walk.name_of(value): value for value in model.graph.inputs}
+    editor, inputs = Editor(model), {queries.name_of(value): value for value in model.graph.inputs}
     for name, dtype in types.items():
         key, wide = f"model.input_types.{name}", _FROM[dtype]
         if name not in inputs:

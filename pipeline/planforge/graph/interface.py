@@ -3,7 +3,11 @@
 import onnx_ir as ir
 
 from planforge.errors import PlanforgeError
-from planforge.graph import gelu, invariants, lean_masks, one_token, patches, walk
+from planforge.graph import queries
+from planforge.rewrites.activations import gelu
+from planforge.rewrites.attention import lean_masks, one_token
+from planforge.rewrites.convolution import patch_matmul
+from planforge.rewrites.shapes import fold_invariants
 from planforge.shapes.signature import Signature, TensorSpec
 
 # For each op, the inputs whose values set the shape of its result.
@@ -27,7 +31,7 @@ _TRAITS = {
     "layer_norm": {"LayerNormalization", "SkipLayerNormalization"},
     "attention": {"Attention", "MultiHeadAttention", "GroupQueryAttention"},
     "quantized": {"DequantizeLinear"},
-    "control_flow": walk.CONTROL_FLOW,
+    "control_flow": queries.CONTROL_FLOW,
     "data_dependent_shapes": {"NonZero", "NonMaxSuppression", "Unique", "Compress"},
 }
 _DTYPES = "BOOL INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 FLOAT16 FLOAT DOUBLE".split()
@@ -50,7 +54,7 @@ def signature(model: ir.Model) -> Signature:
 
 
 def _spec(value: ir.Value, is_shape_tensor: bool) -> TensorSpec:
-    name, dtype = walk.name_of(value), value.dtype
+    name, dtype = queries.name_of(value), value.dtype
     if not isinstance(value.type, ir.TensorType) or dtype is None or dtype.name not in _DTYPES:
         raise PlanforgeError(
             f"{name!r} has type {value.type}, but an engine's inputs and outputs must be tensors "
@@ -76,9 +80,9 @@ def _can_be_shape_tensor(value: ir.Value) -> bool:
 def _shaping_inputs(model: ir.Model) -> set[ir.Value]:
     """The inputs whose values reach an argument that sets a shape."""
     pending = [
-        walk.input_at(node, index)
+        queries.input_at(node, index)
         for node in model.graph.all_nodes()
-        for index in _SHAPE_ARGUMENTS.get(walk.op(node), ())
+        for index in _SHAPE_ARGUMENTS.get(queries.op(node), ())
     ]
     reached = set()
     while pending:
@@ -86,33 +90,33 @@ def _shaping_inputs(model: ir.Model) -> set[ir.Value]:
         if value is not None and value not in reached:
             reached.add(value)
             producer = value.producer()
-            if producer is not None and walk.op(producer) not in walk.SHAPE_READERS:
+            if producer is not None and queries.op(producer) not in queries.SHAPE_READERS:
                 pending.extend(producer.inputs)
     return reached.intersection(real_inputs(model))
 
 
 def traits(model: ir.Model) -> tuple[str, ...]:
     nodes = list(model.graph.all_nodes())
-    embeddings = {embedding.conv for embedding in patches.find(model)}
+    embeddings = {embedding.conv for embedding in patch_matmul.find(model)}
     ops = {node.op_type for node in nodes if node not in embeddings}
     found = {trait for trait, members in _TRAITS.items() if ops & members}
     for value in _shaping_inputs(model):
         found.add("shape_tensor_inputs" if _can_be_shape_tensor(value) else "data_dependent_shapes")
     for node in nodes:
-        if walk.is_plugin(node):
+        if queries.is_plugin(node):
             found.add("plugins")
-        second = walk.input_at(node, 1)
-        if walk.op(node) == "Conv" and second and second.shape and len(second.shape) == 3:
+        second = queries.input_at(node, 1)
+        if queries.op(node) == "Conv" and second and second.shape and len(second.shape) == 3:
             found.add("conv1d")
-        if walk.op(node) == "Sub" and second and walk.op(second.producer()) == "ReduceMean":
+        if queries.op(node) == "Sub" and second and queries.op(second.producer()) == "ReduceMean":
             found.add("layer_norm")
-        if walk.op(node) == "Softmax" and _feeds_matmul(node.outputs[0], steps=4):
+        if queries.op(node) == "Softmax" and _feeds_matmul(node.outputs[0], steps=4):
             found.add("attention")
     patterns = {
         "spelt_out_gelu": any(gelu.spelt_out(model)),
         "token_head": any(one_token.tails(model)),
         "bloated_masks": lean_masks.can_gain(model),
-        "invariants": invariants.can_gain(model),
+        "invariants": fold_invariants.can_gain(model),
         "patch_embedding": bool(embeddings),
     }
     return tuple(sorted(found.union(trait for trait, present in patterns.items() if present)))
@@ -120,6 +124,6 @@ def traits(model: ir.Model) -> tuple[str, ...]:
 
 def _feeds_matmul(value: ir.Value, steps: int) -> bool:
     return steps > 0 and any(
-        walk.op(node) == "MatMul" or _feeds_matmul(node.outputs[0], steps - 1)
+        queries.op(node) == "MatMul" or _feeds_matmul(node.outputs[0], steps - 1)
         for node in value.consumers()
     )

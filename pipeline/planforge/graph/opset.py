@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from planforge.backends.protocol import Refused
-from planforge.graph import cleanup, files, walk
+from planforge.graph import cleanup, files, queries
 from planforge.graph.downgrade import downgrade, slice_shapes
 from planforge.graph.edit import Editor
 
@@ -20,14 +20,14 @@ def convert(model: ir.Model, lowest: int, highest: int) -> ir.Model:
     """The model with an opset in the range. The one that was passed in must not be used again."""
     if highest <= 17:
         slice_shapes(model)
-    current = walk.opset(model)
+    current = queries.opset(model)
     target = min(max(current, lowest), highest)
     if target == current:
         return model
     if target < current:
         downgrade(model, target)
         return model
-    plugins = [node for node in model.graph.all_nodes() if not node.domain and not walk.op(node)]
+    plugins = [node for node in model.graph.all_nodes() if not node.domain and not queries.op(node)]
     for node in plugins:  # the converter would look for their schemas
         node.domain, model.opset_imports[_ASIDE] = _ASIDE, 1
     with _without_weights(model) as weights:
@@ -64,13 +64,18 @@ def _unwrap_softmax(model: ir.Model) -> None:
     """
     editor = Editor(model)
     for node in list(model.graph.all_nodes()):
-        flatten = walk.present_inputs(node)[0].producer() if walk.op(node) == "Softmax" else None
-        reshape = walk.sole_consumer(node.outputs[0])
+        flatten = (
+            queries.present_inputs(node)[0].producer() if queries.op(node) == "Softmax" else None
+        )
+        reshape = queries.sole_consumer(node.outputs[0])
         if not (
             flatten and reshape and (flatten.op_type, reshape.op_type) == ("Flatten", "Reshape")
         ):
             continue
-        source, target = walk.present_inputs(flatten)[0], walk.present_inputs(reshape)[1].producer()
+        source, target = (
+            queries.present_inputs(flatten)[0],
+            queries.present_inputs(reshape)[1].producer(),
+        )
         restores = target is not None and target.op_type == "Shape" and target.inputs[0] is source
         last = (-1, len(source.shape) - 1) if source.shape is not None else (-1,)
         on_rows = node.attributes.get_int("axis", -1) in (1, -1)
@@ -89,10 +94,10 @@ def _without_weights(model: ir.Model) -> Iterator[dict[str, ir.TensorProtocol]]:
         v for v in graph.initializers.values() if v.const_value and v.const_value.size > _SMALL
     ]
     for value in large:
-        graph.initializers.pop(walk.name_of(value))
+        graph.initializers.pop(queries.name_of(value))
         graph.inputs.append(value)
     try:
-        yield {walk.name_of(v): v.const_value for v in large if v.const_value}
+        yield {queries.name_of(v): v.const_value for v in large if v.const_value}
     finally:
         for value in large:
             graph.inputs.remove(value)

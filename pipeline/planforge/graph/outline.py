@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from planforge.graph import walk
+from planforge.graph import queries
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Outline:
 
 def weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
     values = (value for graph in model.graphs() for value in graph.initializers.values())
-    return {walk.name_of(v): v.const_value for v in values if v.const_value is not None}
+    return {queries.name_of(v): v.const_value for v in values if v.const_value is not None}
 
 
 def _hash(tensor: ir.TensorProtocol) -> str:

@@ -8,11 +8,11 @@ from pathlib import Path
 import onnx_ir as ir
 import onnxruntime as ort
 
-from planforge.backends.ort.session import refusals
+from planforge.backends.onnxruntime.sessions import refusals
 from planforge.backends.protocol import ONNX_FILE, Refused
 from planforge.errors import PlanforgeError
-from planforge.frames import Arrays
 from planforge.graph import files
+from planforge.io.frames import Arrays
 
 
 class Reference:

@@ -4,17 +4,17 @@ import tempfile
 from pathlib import Path
 
 from planforge.backends.protocol import BuildRequest, EngineSpec, Unavailable
-from planforge.backends.worker import Worker
 from planforge.errors import PlanforgeError
-from planforge.graph.facts import Export
-from planforge.precision.rewriting import Rewriter
-from planforge.precision.statistics import Statistics
-from planforge.precision.variants import VariantWriter
+from planforge.graph.metadata import Export
+from planforge.precision.apply import Rewriter
+from planforge.precision.calibration.statistics import Statistics
 from planforge.project.composing import Project
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
 from planforge.sources.export import export
 from planforge.sources.settings import ModelSettings
+from planforge.variants.writer import VariantWriter
+from planforge.workers.client import Worker
 
 
 def check_model(model: Path | None, target: str, python: str | None) -> str:

@@ -4,21 +4,21 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from planforge import folders, records
 from planforge.config.compose import Composer
 from planforge.config.params import read_params
 from planforge.config.schema import Settings
-from planforge.data import text_files
+from planforge.data.formats import text_files
 from planforge.errors import ConfigError, PlanforgeError
+from planforge.io import folders, records
 from planforge.project import fingerprints, slices
-from planforge.project.probing import Prober
+from planforge.project.backend_probe import Prober
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
 from planforge.release.describing import Origin
 from planforge.release.redaction import portable_config
 from planforge.routes import trtexec
 from planforge.routes.settings import resolve_options
-from planforge.runtime.signature import read_public_key
+from planforge.runtime.signed_envelope import read_public_key
 from planforge.tuning.target import Host, Target
 
 _GRAPH_LIBRARIES = ("onnx", "onnx-ir")

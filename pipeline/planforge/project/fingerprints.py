@@ -5,7 +5,8 @@ import importlib.util
 from importlib import metadata
 from pathlib import Path
 
-from planforge import digests, user_code
+from planforge import user_code
+from planforge.io import digests
 
 
 def code() -> str:

@@ -13,8 +13,8 @@ from ruamel.yaml import YAML
 
 from planforge.config.compose import Composer, assign, template_folder
 from planforge.config.params import TAKE_MAPPINGS, Overrides
-from planforge.data import listing
-from planforge.data.readers import Reader
+from planforge.data.formats import listing
+from planforge.data.formats.readers import Reader
 from planforge.data.settings import DataSettings
 from planforge.errors import PlanforgeError
 from planforge.graph import cleanup, files, interface

@@ -5,11 +5,11 @@ from dataclasses import replace
 from planforge.backends.registry import MODULES
 from planforge.backends.settings import BackendSettings
 from planforge.errors import ConfigError, PlanforgeError, choices
-from planforge.precision.knobs import all_graph_knobs
-from planforge.precision.ladder import read_ladders
+from planforge.precision.search_axes import all_graph_knobs
+from planforge.precision.sensitivity.ladder import read_ladders
 from planforge.project import fingerprints
+from planforge.project.backend_probe import Prober
 from planforge.project.composing import Project
-from planforge.project.probing import Prober
 from planforge.project.workspace import Workspace
 from planforge.routes.knob import Knob
 from planforge.routes.space import Space

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from planforge import records
 from planforge.accuracy.settings import GateSettings
 from planforge.backends.protocol import Dialect
 from planforge.data.settings import DataSettings, ImageSettings
 from planforge.errors import PlanforgeError
+from planforge.io import records
 from planforge.precision.settings import PrecisionSettings
 from planforge.release.describing import Origin
 from planforge.release.settings import ReleaseSettings

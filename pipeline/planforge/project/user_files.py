@@ -14,13 +14,14 @@ from pathlib import Path
 
 import yaml
 
-from planforge import digests, user_code
-from planforge.data import listing
+from planforge import user_code
+from planforge.data.formats import listing
 from planforge.data.settings import DataSettings
 from planforge.errors import ConfigError, PlanforgeError
+from planforge.io import digests
 from planforge.locating import Locate
 from planforge.project import fingerprints
-from planforge.project.memory import Memory, stamp
+from planforge.project.fact_cache import FactCache, stamp
 from planforge.project.workspace import Workspace
 
 # A file this fresh could change again without its timestamp changing.
@@ -30,7 +31,7 @@ _SETTLE_NS = 50_000_000
 class UserFiles:
     def __init__(self, workspace: Workspace) -> None:
         self._roots = (workspace.root, workspace.home)
-        self._memory = Memory(workspace.cache / "files.json")
+        self._facts = FactCache(workspace.cache / "files.json")
 
     def ids(self, named: Mapping[str, str]) -> dict[str, str]:
         """Path -> id, for config key -> path. An ONNX file brings its side files."""
@@ -39,7 +40,7 @@ class UserFiles:
             ids[path] = self._id(key, path)
             if key.startswith("model.") and path.lower().endswith(".onnx"):
                 ids |= {side: self._id(key, side) for side in self._side_files(path, ids[path])}
-        self._memory.save()
+        self._facts.save()
         return dict(sorted(ids.items()))
 
     def data_ids(self, settings: DataSettings) -> dict[str, str]:
@@ -53,12 +54,12 @@ class UserFiles:
                     f.relative_to(found.parent).as_posix()
                     for f in user_code.source_files(found.stem, found.parent)
                 ]
-            elif (names := self._memory.get(memo)) is None and found:
+            elif (names := self._facts.get(memo)) is None and found:
                 names = listing.referenced(found.absolute(), settings)
-                self._memory.put(memo, names)
+                self._facts.put(memo, names)
             for name in names or ():
                 ids |= self.ids({f"a file that {key} names": posixpath.join(folder, name)})
-        self._memory.save()
+        self._facts.save()
         return ids
 
     def code_ids(self, named: Mapping[str, str]) -> dict[str, str]:
@@ -121,22 +122,22 @@ class UserFiles:
 
     def _md5(self, file: Path) -> str:
         key, now = str(file.absolute()), stamp(file)
-        remembered = self._memory.get(key)
+        remembered = self._facts.get(key)
         if remembered and remembered[0] == now:
             return str(remembered[1])
         md5 = digests.of_file(file, "md5")
         if now and time.time_ns() - now[2] > _SETTLE_NS:
-            self._memory.put(key, [now, md5])
+            self._facts.put(key, [now, md5])
         return md5
 
     def _side_files(self, path: str, content_id: str) -> list[str]:
         found, own = self._find(path), self._roots[0] / Path(path).expanduser()
         key = f"side files of {content_id}"
-        if self._memory.get(key) is None and found and self._content_id(found) == content_id:
+        if self._facts.get(key) is None and found and self._content_id(found) == content_id:
             from planforge.graph import files  # slow to import, and a no-op run never needs it
 
-            self._memory.put(key, files.side_files(files.load(found)))
-        names = self._memory.get(key)
+            self._facts.put(key, files.side_files(files.load(found)))
+        names = self._facts.get(key)
         if names is None:  # only the pointer is here, so go by the names that exporters use
             usual = (f"{own.name}.data", f"{own.name}_data", f"{own.stem}.data")
             names = [name for name in usual if own.with_name(f"{name}.dvc").is_file()]

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from planforge.data.sets import SampleSet
-from planforge.graph.facts import Export
+from planforge.data.sets.sample_set import SampleSet
+from planforge.graph.metadata import Export
 from planforge.tuning.target import TargetFolder
 
 

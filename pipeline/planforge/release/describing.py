@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from planforge import digests
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, Platform
+from planforge.io import digests
 from planforge.release.redaction import Redactor, portable_command
 from planforge.release.settings import ReleaseSettings
 from planforge.runtime.manifest import FORMAT_VERSION, BackendRecord, GateResult, Latency, Manifest
 from planforge.shapes.signature import Signature
-from planforge.trials.results import Shortlist, Verdict
+from planforge.tuning.trials.results import Shortlist, Verdict
 from planforge.version import __version__
 
 

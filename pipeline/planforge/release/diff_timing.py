@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from planforge import folders
 from planforge.backends.protocol import PLAN_FILE, EngineSpec
-from planforge.backends.worker import Worker
-from planforge.data.synthetic import feed_at
+from planforge.data.formats.synthetic import feed_at
 from planforge.errors import PlanforgeError
+from planforge.io import folders
 from planforge.release.diff import Retiming
 from planforge.runtime.engine import engine_spec
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import check_compatible
 from planforge.search.comparison import speedup
 from planforge.search.selection import ROUNDS
+from planforge.workers.client import Worker
 
 _SECONDS = 0.05
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from planforge.accuracy.settings import LOSSES
 from planforge.runtime.manifest import GateResult
-from planforge.trials.results import Trial
+from planforge.tuning.trials.results import Trial
 
 Change = tuple[tuple[str, str], ...]
 

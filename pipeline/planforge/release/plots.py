@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from planforge import records
+from planforge.io import records
 from planforge.release import findings
-from planforge.trials.results import Trial
+from planforge.tuning.trials.results import Trial
 
 
 def write_plots(folder: Path, trials: Sequence[Trial]) -> None:

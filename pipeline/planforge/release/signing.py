@@ -10,11 +10,11 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
-from planforge import digests, records
 from planforge.errors import ConfigError, PlanforgeError
-from planforge.runtime import signature
+from planforge.io import digests, records
+from planforge.runtime import signed_envelope
 from planforge.runtime.manifest import MANIFEST_FILE
-from planforge.runtime.signature import Envelope
+from planforge.runtime.signed_envelope import Envelope
 from planforge.runtime.verify import verify
 
 
@@ -77,14 +77,14 @@ def sign(folder: Path, key: Ed25519PrivateKey) -> None:
     manifest = verify(folder)
     files = {MANIFEST_FILE: digests.of_file(folder / MANIFEST_FILE), **manifest.files}
     statement = {
-        "_type": signature.STATEMENT_TYPE,
+        "_type": signed_envelope.STATEMENT_TYPE,
         "subject": [{"name": name, "digest": {"sha256": sha}} for name, sha in files.items()],
-        "predicateType": signature.PREDICATE_TYPE,
+        "predicateType": signed_envelope.PREDICATE_TYPE,
         "predicate": {"target": manifest.target, "backend": manifest.backend.name},
     }
-    payload, earlier = json.dumps(statement).encode(), signature.read_envelope(folder)
+    payload, earlier = json.dumps(statement).encode(), signed_envelope.read_envelope(folder)
     # An earlier payload is never signed as it stands: nothing has vouched for it.
     signatures = dict(earlier.signatures if earlier and earlier.payload == payload else ())
     signatures[key_id(key.public_key())] = key.sign(Envelope(payload, ()).signed_bytes)
     envelope = Envelope(payload, tuple(signatures.items()))
-    records.write_atomically(folder / signature.SIGNATURE_FILE, envelope.encode())
+    records.write_atomically(folder / signed_envelope.SIGNATURE_FILE, envelope.encode())

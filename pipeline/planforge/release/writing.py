@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from planforge import digests, folders, records
 from planforge.backends.protocol import Layer
 from planforge.errors import PlanforgeError
-from planforge.precision.ladder import Ladder
+from planforge.io import digests, folders, records
+from planforge.precision.sensitivity.ladder import Ladder
 from planforge.release import describing
 from planforge.release.describing import Origin
 from planforge.release.redaction import Redactor
 from planforge.release.report.page import render
 from planforge.release.settings import ReleaseSettings
 from planforge.runtime.manifest import MANIFEST_FILE, Manifest
-from planforge.runtime.sample import SAMPLE_FILE
+from planforge.runtime.recorded_sample import SAMPLE_FILE
 from planforge.runtime.verify import verify
-from planforge.trials.results import Shortlist, Trial, Verdict, write_trials
+from planforge.tuning.trials.results import Shortlist, Trial, Verdict, write_trials
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from planforge.errors import ConfigError, choices
-from planforge.records import plain
+from planforge.io.records import plain
 from planforge.routes import trtexec
 from planforge.routes.knob import Knob, Written
 from planforge.routes.space import Axis, Space

@@ -8,17 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from planforge import records
 from planforge.backends.protocol import MAX_CUDA_GRAPHS, EngineSpec, Session
 from planforge.backends.registry import MODULES, open_backend
 from planforge.errors import PlanforgeError
-from planforge.frames import Arrays
+from planforge.io import records
+from planforge.io.frames import Arrays
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import check_compatible, verify
 from planforge.shapes.signature import Signature
 
 if TYPE_CHECKING:
-    from planforge.backends.trt.refit import Refitter
+    from planforge.backends.tensorrt.refit import Refitter
 
 
 class Engine:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from planforge import records
 from planforge.errors import PlanforgeError
+from planforge.io import records
 from planforge.shapes.profile import Profile
 from planforge.shapes.signature import TensorSpec
 

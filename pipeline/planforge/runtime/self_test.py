@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from planforge.errors import PlanforgeError
-from planforge.frames import Array
-from planforge.runtime import sample
+from planforge.io.frames import Array
+from planforge.runtime import recorded_sample
 from planforge.runtime.engine import load
 
 # Another device may pick other kernels, and coarse numbers magnify their differences.
@@ -18,7 +18,7 @@ _FINE = {"fp32", "tf32", "fp16"}
 def self_test(folder: Path, key: Path | None, device: int) -> float:
     """The largest relative error of any output, once all are found to be within the limit."""
     with load(folder, key=key, device=device) as engine:
-        feed, expected = sample.read(folder)
+        feed, expected = recorded_sample.read(folder)
         if not expected:
             raise PlanforgeError(
                 f"{folder} is intact and loads, but holds no input to run: its engine could not "

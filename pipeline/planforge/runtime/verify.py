@@ -3,11 +3,11 @@
 import warnings
 from pathlib import Path
 
-from planforge import digests
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, Platform
 from planforge.errors import PlanforgeError
+from planforge.io import digests
 from planforge.runtime.manifest import MANIFEST_FILE, Manifest, parse_manifest
-from planforge.runtime.signature import SIGNATURE_FILE, check_signature
+from planforge.runtime.signed_envelope import SIGNATURE_FILE, check_signature
 
 
 def verify(folder: Path, key: Path | None = None) -> Manifest:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from planforge.routes.route import Route
 from planforge.routes.space import Space
-from planforge.search import descent, ladder
+from planforge.search import descent, rung_search
 from planforge.search.evidence import Evidence, Move, Step
+from planforge.search.group_testing import Screen, deal
 from planforge.search.pruning import prune
-from planforge.search.screening import Screen, deal
 from planforge.search.strategy import Search
 
 _WARM_ROUTES = 3
@@ -73,7 +73,7 @@ def _open(evidence: Evidence, warm_start: Sequence[Route]) -> Step[Route]:
         openings.append((yield from _salvage(evidence)))
     best = descent.better(evidence, space.baseline, openings)
     for route in sorted(openings, key=evidence.time):
-        route = yield from ladder.settle(evidence, route, descend=False)
+        route = yield from rung_search.settle(evidence, route, descend=False)
         best = descent.better(evidence, best, [route])
     guess = openings[-1]
     if best == space.baseline and evidence.outcomes[guess].status == "inaccurate":

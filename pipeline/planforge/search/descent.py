@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from planforge.routes.route import Route
 from planforge.routes.space import Axis
-from planforge.search import ladder
+from planforge.search import rung_search
 from planforge.search.evidence import Evidence, Move, Step
 from planforge.search.pruning import prune
 
@@ -43,16 +43,16 @@ def sweep(evidence: Evidence, best: Route, names: Collection[str]) -> Step[Route
     harmless: dict[str, str] = {}
     for axis in sorted((space.axes[name] for name in names), key=lambda a: _urgency(a, best)):
         if axis.ladder:
-            best = better(evidence, best, [(yield from ladder.settle(evidence, best))])
+            best = better(evidence, best, [(yield from rung_search.settle(evidence, best))])
             continue
         tried = {v: space.step(best, {n: v}) for n, v in moves(evidence, best, [axis.name])}
         yield from evidence.measure(tried.values())
         before = best
         for route in sorted(tried.values(), key=evidence.time):
             if axis.knob.layer == "graph":
-                route = yield from ladder.recover(evidence, route, axis.name)
+                route = yield from rung_search.recover(evidence, route, axis.name)
             else:
-                route = yield from ladder.settle(evidence, route, descend=False)
+                route = yield from rung_search.settle(evidence, route, descend=False)
             best = better(evidence, best, [route])
         if tried and best == before and axis.knob.layer != "graph":
             value = min(tried, key=lambda value: evidence.cost(tried[value]))
@@ -93,7 +93,7 @@ def pairs(evidence: Evidence, best: Route, names: Collection[str]) -> Step[Route
     while found == best and (batch := list(itertools.islice(queue, _PAIR_BATCH))):
         yield from evidence.measure(batch)
         for route in batch:
-            route = yield from ladder.settle(evidence, route, descend=False)
+            route = yield from rung_search.settle(evidence, route, descend=False)
             found = better(evidence, found, [route])
     return found
 

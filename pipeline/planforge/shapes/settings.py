@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from planforge.errors import ConfigError, choices
-from planforge.records import plain
+from planforge.io.records import plain
 from planforge.shapes.profile import CORNERS, Profile, Range
 from planforge.shapes.signature import Signature, TensorSpec, format_shape
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from planforge.errors import PlanforgeError
-from planforge.frames import Array
+from planforge.io.frames import Array
 
 Shape = tuple[int, ...]
 

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from planforge import digests, records
-from planforge.accuracy.losses import relative_error
 from planforge.backends.protocol import ONNX_FILE
+from planforge.data.formats.synthetic import random_feed
 from planforge.data.settings import ImageSettings
-from planforge.data.synthetic import random_feed
 from planforge.errors import ConfigError, PlanforgeError
-from planforge.frames import Arrays
-from planforge.graph import cleanup, files, input_types, interface, labels, walk
-from planforge.graph.facts import Export, ModelFacts
+from planforge.graph import cleanup, declared_shapes, files, input_types, interface, queries
+from planforge.graph.metadata import Export, ModelFacts
 from planforge.graph.reference import Reference, ReferenceFailed
+from planforge.io import digests, records
+from planforge.io.frames import Arrays
 from planforge.locating import Locate
+from planforge.losses import relative_error
 from planforge.shapes.signature import Signature, format_shape
 from planforge.sources import onnx_file
 from planforge.sources.settings import ModelSettings
@@ -68,12 +68,14 @@ def _write(
 ) -> tuple[Signature, tuple[str, ...]]:
     model = source.model
     cleanup.normalize(model)
-    has_plugins = any(map(walk.is_plugin, model.graph.all_nodes()))
+    has_plugins = any(map(queries.is_plugin, model.graph.all_nodes()))
     checks = [] if has_plugins else _run_source(source, interface.signature(model))
     if checks:  # what cannot be checked is not rewritten
-        labels.drop_if_wrong(model, [{n: a.shape for n, a in feed.items()} for feed, _ in checks])
+        declared_shapes.drop_if_wrong(
+            model, [{n: a.shape for n, a in feed.items()} for feed, _ in checks]
+        )
         cleanup.fold_constants(model)
-        labels.resolve_reshapes(model)
+        declared_shapes.resolve_reshapes(model)
     signature = interface.signature(model)
     files.save(model, folder)
     exported = Reference(folder)

@@ -5,10 +5,11 @@ import posixpath
 import shutil
 from pathlib import Path
 
-from planforge import digests, hub
+from planforge import hub
 from planforge.errors import PlanforgeError
 from planforge.graph import files
 from planforge.graph.reference import Reference
+from planforge.io import digests
 from planforge.locating import Locate
 from planforge.sources.settings import ModelSettings
 from planforge.sources.source import Source

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from planforge.frames import Arrays
+from planforge.io.frames import Arrays
 
 
 @dataclass(frozen=True)

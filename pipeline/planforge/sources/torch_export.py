@@ -11,10 +11,10 @@ import onnx_ir as ir
 import torch
 
 from planforge import user_code
-from planforge.data.synthetic import random_feed
+from planforge.data.formats.synthetic import random_feed
 from planforge.errors import ConfigError, PlanforgeError, choices
-from planforge.frames import Arrays
 from planforge.graph.reference import ReferenceFailed
+from planforge.io.frames import Arrays
 from planforge.locating import Locate
 from planforge.shapes.signature import Signature, TensorSpec
 from planforge.sources import torch_models

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from planforge import digests, hub, user_code
+from planforge import hub, user_code
 from planforge.errors import ConfigError, PlanforgeError
+from planforge.io import digests
 from planforge.locating import Locate
 from planforge.sources.settings import InputSettings, ModelSettings
 

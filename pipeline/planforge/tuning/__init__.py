@@ -1,1 +1,1 @@
-"""The search loop and the validation of its finalists."""
+"""The search loop, and rebuilding an earlier winner."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from planforge.accuracy.verdicts import closest_miss
-from planforge.precision.ladder import Ladder
+from planforge.precision.sensitivity.ladder import Ladder
 from planforge.tuning.loop import Loop
 
 _LOOSEN = "allow a higher precision, or loosen the gate if that loss is acceptable."

@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from planforge import digests
 from planforge.accuracy.gate import Gate
-from planforge.graph.facts import lowest_precision
+from planforge.graph.metadata import lowest_precision
+from planforge.io import digests
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import selection
 from planforge.search.forecast import forecast
 from planforge.search.strategy import Outcome, Search
-from planforge.trials.engines import EngineStore
-from planforge.trials.executors import Ahead, Executor
-from planforge.trials.journal import Journal
-from planforge.trials.results import TRIAL_LOG_VERSION, Trial, TrialStatus
-from planforge.trials.runner import Runner
-from planforge.trials.trial import Measurement
 from planforge.tuning.settings import TuneSettings
+from planforge.tuning.trials.engines import EngineStore
+from planforge.tuning.trials.executors import Ahead, Executor
+from planforge.tuning.trials.journal import Journal
+from planforge.tuning.trials.measurement import Measurement
+from planforge.tuning.trials.results import TRIAL_LOG_VERSION, Trial, TrialStatus
+from planforge.tuning.trials.runner import Runner
 
 DEFAULT = Route()
 _RECENT = 2  # a search often returns to a route that it has just built, with another runtime knob

@@ -7,45 +7,45 @@ from pathlib import Path
 
 import numpy as np
 
-from planforge import frames, records
 from planforge.backends.protocol import BuildRequest, RefitRequest, Refused
 from planforge.errors import ConfigError, PlanforgeError
-from planforge.graph import files, gemms, outline, walk
+from planforge.graph import files, gemms, outline, queries
 from planforge.graph.outline import Outline
-from planforge.precision.knobs import all_graph_knobs, wanted_precisions
+from planforge.io import frames, records
+from planforge.precision.search_axes import all_graph_knobs, wanted_precisions
 from planforge.routes.route import Route
 from planforge.routes.space import Axis, Space
-from planforge.runtime import sample
+from planforge.runtime import recorded_sample
 from planforge.runtime.verify import check_compatible
-from planforge.trials.engines import EngineStore
-from planforge.trials.results import Shortlist
-from planforge.tuning import extras, shortlist, tune
-from planforge.tuning.bench import Bench
+from planforge.tuning import release_files, shortlist, tune
+from planforge.tuning.context import Context
 from planforge.tuning.loop import Loop
+from planforge.tuning.trials.engines import EngineStore
+from planforge.tuning.trials.results import Shortlist
 from planforge.tuning.winner import Winner, read_winner
 
 _PLAIN_TYPES = ("float32", "float16", "int64", "int32", "int8", "bool")
 
 
-def rebuild(bench: Bench) -> Shortlist:
+def rebuild(context: Context) -> Shortlist:
     """`refit` falls back on a replay, and then on a search from the earlier route."""
-    job, asked = bench.job, bench.job.settings.search
+    job, asked = context.job, context.job.settings.search
     earlier = read_winner(job.locate(str(job.settings.from_)))
-    space, failed = _only_route(bench, earlier), dict[str, str]()
+    space, failed = _only_route(context, earlier), dict[str, str]()
 
-    def noted(way: str, **more: object) -> Bench:
+    def noted(way: str, **more: object) -> Context:
         record = {"asked": asked, "passed": way, "from": earlier.engine, "failed": failed, **more}
-        return replace(bench, provenance=bench.provenance | {"rebuild": record})
+        return replace(context, provenance=context.provenance | {"rebuild": record})
 
     compiles = job.target.host.info.dialect.compiles
     for way in ("refit", "replay") if asked == "refit" else ("replay",):
-        with tempfile.TemporaryDirectory(dir=bench.work) as scratch:
+        with tempfile.TemporaryDirectory(dir=context.work) as scratch:
             try:
-                engines = _engines(bench, earlier, space, Path(scratch), way)
+                engines = _engines(context, earlier, space, Path(scratch), way)
             except Refused as error:
                 failed[way] = str(error)
             else:
-                with bench.loop(engines) as loop:
+                with context.loop(engines) as loop:
                     loop.attempt(space.baseline, in_full=True)
                     trial = loop.trials[space.baseline]
                     if trial.status == "passed":
@@ -68,8 +68,8 @@ def rebuild(bench: Bench) -> Shortlist:
     return tune.search(noted("search"), "auto", [Route(earlier.route)])
 
 
-def _only_route(bench: Bench, earlier: Winner) -> Space:
-    target, path = bench.job.target, bench.job.settings.from_
+def _only_route(context: Context, earlier: Winner) -> Space:
+    target, path = context.job.target, context.job.settings.from_
     info, precision = target.host.info, earlier.route.get("precision", "fp32")
     if earlier.backend != info.platform.name:
         problem = f"it is for {earlier.backend}, and this target for {info.platform.name}."
@@ -83,7 +83,9 @@ def _only_route(bench: Bench, earlier: Winner) -> Space:
     )
     for name, written in route.items():
         if name not in known or known[name].unavailable:
-            bench.job.progress.note(f"{name}={written} is left out: this runtime has no such knob")
+            context.job.progress.note(
+                f"{name}={written} is left out: this runtime has no such knob"
+            )
         elif name not in target.options:
             value = known[name].read(f"tune.from: route.{name}", written)
             axes.append(Axis(known[name], (value,), value, value))
@@ -98,23 +100,25 @@ class _Refitting(EngineStore):
         return replace(super().request(route), refit=self.refit)
 
 
-def _engines(bench: Bench, earlier: Winner, space: Space, folder: Path, way: str) -> EngineStore:
-    writer = replace(bench.writer, kept_high=earlier.kept_high)
+def _engines(
+    context: Context, earlier: Winner, space: Space, folder: Path, way: str
+) -> EngineStore:
+    writer = replace(context.writer, kept_high=earlier.kept_high)
     if writer.plain_gemms and _keeps_its_gemms(earlier):
         writer = replace(writer, plain_gemms=False)
-    engines = _Refitting(folder, space, bench.template, writer, folder / "timing")
+    engines = _Refitting(folder, space, context.template, writer, folder / "timing")
     request = engines.request(space.baseline)
     if (
         earlier.release
-        and (earlier.release / extras.TIMING_CACHE).exists()
-        and _same_platform(bench, earlier)
+        and (earlier.release / release_files.TIMING_CACHE).exists()
+        and _same_platform(context, earlier)
     ):
         (folder / "timing").mkdir()
-        shutil.copyfile(earlier.release / extras.TIMING_CACHE, str(request.timing_cache))
+        shutil.copyfile(earlier.release / release_files.TIMING_CACHE, str(request.timing_cache))
     return (
         engines
         if way == "replay"
-        else replace(engines, refit=_refit(bench, earlier, request, folder))
+        else replace(engines, refit=_refit(context, earlier, request, folder))
     )
 
 
@@ -123,14 +127,14 @@ def _keeps_its_gemms(earlier: Winner) -> bool:
     manifest, release = earlier.manifest, earlier.release
     if manifest is None or release is None or manifest.knobs.get("refittable") != "on":
         return False
-    saved = release / extras.OUTLINE
+    saved = release / release_files.OUTLINE
     return saved.exists() and not gemms.were_untransposed(records.read(Outline, saved).weights)
 
 
-def _same_platform(bench: Bench, earlier: Winner) -> bool:
+def _same_platform(context: Context, earlier: Winner) -> bool:
     """TensorRT rejects a timing cache from another GPU or version."""
     here, built = (
-        bench.job.target.host.info.platform,
+        context.job.target.host.info.platform,
         earlier.manifest.backend if earlier.manifest else None,
     )
     return built is not None and (built.device, built.versions["runtime"]) == (
@@ -140,14 +144,14 @@ def _same_platform(bench: Bench, earlier: Winner) -> bool:
 
 
 def _refit(
-    bench: Bench, earlier: Winner, request: BuildRequest, folder: Path
+    context: Context, earlier: Winner, request: BuildRequest, folder: Path
 ) -> RefitRequest | None:
     """None where the engine is the graph itself. Raises `Refused` if it cannot be done."""
-    info, manifest, release = bench.job.target.host.info, earlier.manifest, earlier.release
+    info, manifest, release = context.job.target.host.info, earlier.manifest, earlier.release
     if manifest is None or release is None:
         raise Refused("a saved winner holds no engine. Name the release itself in tune.from.")
     model = files.load(Path(request.graph))
-    new, saved = Outline.of(model), release / extras.OUTLINE
+    new, saved = Outline.of(model), release / release_files.OUTLINE
     old = records.read(Outline, saved) if info.dialect.compiles else Outline.of(files.load(release))
     if difference := new.difference(old):
         raise Refused(f"the graph has changed: {difference}.")
@@ -156,8 +160,8 @@ def _refit(
     if manifest.knobs.get("refittable") != "on":
         raise Refused("the earlier engine was built without backend.options.refittable=on.")
     if (manifest.profiles, manifest.backend.options) != (
-        bench.template.profiles,
-        bench.template.knobs,
+        context.template.profiles,
+        context.template.knobs,
     ):
         raise Refused("the profiles or backend.options have changed.")
     try:
@@ -170,8 +174,8 @@ def _refit(
             stream, None, [{n: a for n, a in arrays.items() if a.dtype.name in _PLAIN_TYPES}]
         )
     changed = tuple(name for name, digest in new.weights.items() if digest != old.weights[name])
-    convs = (node for node in model.graph if walk.op(node) in ("Conv", "ConvTranspose"))
-    biases = {walk.name_of(n): str(b.name) for n in convs if (b := walk.input_at(n, 2))}
+    convs = (node for node in model.graph if queries.op(node) in ("Conv", "ConvTranspose"))
+    biases = {queries.name_of(n): str(b.name) for n in convs if (b := queries.input_at(n, 2))}
     stored = {layer: bias for layer, bias in biases.items() if bias in arrays}
     return RefitRequest(str(release), str(folder / "weights.bin"), changed, stored)
 
@@ -181,7 +185,7 @@ def _reached(loop: Loop, earlier: Winner) -> str:
     if loop.trials[route].engine == earlier.engine:
         return "the same bytes"
     if earlier.release is not None:
-        feed, expected = sample.read(earlier.release)
+        feed, expected = recorded_sample.read(earlier.release)
         try:
             with runner.worker.load(runner.engines.spec(route)) as engine:
                 outputs = engine.run(feed)

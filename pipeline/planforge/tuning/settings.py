@@ -3,7 +3,7 @@ from pathlib import PurePath
 from typing import Literal
 
 from planforge.errors import ConfigError
-from planforge.trials.settings import ObjectiveSettings, TimingSettings
+from planforge.tuning.trials.settings import ObjectiveSettings, TimingSettings
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,18 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from planforge import digests, folders, records
-from planforge.backends.worker import Crashed
 from planforge.errors import PlanforgeError
+from planforge.io import digests, folders, records
 from planforge.routes.route import Route
 from planforge.search import selection
 from planforge.search.comparison import speedup
-from planforge.trials.executors import NodeLost
-from planforge.trials.results import Finalist, Shortlist
-from planforge.tuning import extras, playoff
+from planforge.tuning import release_files, retiming
 from planforge.tuning.loop import DEFAULT, Loop
-from planforge.tuning.playoff import Playoff
+from planforge.tuning.retiming import Retimed
 from planforge.tuning.target import Target, TargetFolder
+from planforge.tuning.trials.executors import NodeLost
+from planforge.tuning.trials.results import Finalist, Shortlist
+from planforge.workers.client import Crashed
 
 
 def built_finalists(loop: Loop) -> list[Route]:
@@ -37,7 +37,7 @@ def write_shortlist(
     folder: TargetFolder,
     provenance: dict[str, object],
 ) -> Shortlist:
-    """A lost node, or one crash such as a dropped connection, starts the playoff anew."""
+    """A lost node, or one crash such as a dropped connection, starts the timing anew."""
     crashed = False
     while True:
         try:
@@ -65,15 +65,17 @@ def _write(
     timed = list(dict.fromkeys([*finalists, DEFAULT] if has_default else finalists))
     if len(timed) > 1:
         loop.progress.note(f"timing {len(timed)} engines side by side")
-    result = playoff.retime(loop.runner, timed, loop.settings.seed)
+    result = retiming.retime(loop.runner, timed, loop.settings.seed)
     ranked = selection.rank(
         _within_limit(loop, finalists, result), loop.space.baseline, result.rounds
     )
     workload = loop.runner.workload
     with folders.atomic(folder.finalists) as partial:
-        default = extras.layers(loop.runner, DEFAULT) if has_default else []
+        default = release_files.layers(loop.runner, DEFAULT) if has_default else []
         for route in ranked:
-            extras.write(partial / _extras(route), loop.runner, route, default, loop.compiles)
+            release_files.write(
+                partial / _extras(route), loop.runner, route, default, loop.compiles
+            )
         shortlist = Shortlist(
             target.host.info.platform,
             target.options,
@@ -94,7 +96,7 @@ def _extras(route: Route) -> str:
     return f"extras/{digests.of_value(route)[:16]}"
 
 
-def _within_limit(loop: Loop, finalists: list[Route], result: Playoff) -> list[Route]:
+def _within_limit(loop: Loop, finalists: list[Route], result: Retimed) -> list[Route]:
     limit = loop.settings.limits.latency_ms
     within = [route for route in finalists if limit is None or result.latency_ms[route] <= limit]
     if not within:
@@ -108,7 +110,7 @@ def _within_limit(loop: Loop, finalists: list[Route], result: Playoff) -> list[R
 
 
 def _finalist(
-    loop: Loop, route: Route, result: Playoff, target: Target, partial: Path, folder: TargetFolder
+    loop: Loop, route: Route, result: Retimed, target: Target, partial: Path, folder: TargetFolder
 ) -> Finalist:
     engines = loop.runner.engines
     built, spec = engines.find(route), engines.spec(route)

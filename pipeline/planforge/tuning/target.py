@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planforge.backends.protocol import BackendInfo
-from planforge.backends.remote import open_worker
 from planforge.backends.settings import BackendSettings
-from planforge.backends.worker import Worker
-from planforge.precision.knobs import all_graph_knobs, graph_axes
-from planforge.precision.ladder import Ladder
+from planforge.precision.search_axes import all_graph_knobs, graph_axes
+from planforge.precision.sensitivity.ladder import Ladder
 from planforge.precision.settings import PrecisionSettings
 from planforge.routes.settings import SpaceSettings, resolve_space
 from planforge.routes.space import Space
 from planforge.shapes.settings import ProfileSettings
+from planforge.workers.client import Worker
+from planforge.workers.remote import open_worker
 
 
 @dataclass(frozen=True)

@@ -8,42 +8,42 @@ from planforge.errors import PlanforgeError
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import strategies
-from planforge.trials.results import Shortlist, read_trials
-from planforge.tuning import advice, screening, shortlist
-from planforge.tuning.bench import Bench, Job
+from planforge.tuning import advice, rung_screening, shortlist
+from planforge.tuning.context import Context, Job
 from planforge.tuning.loop import DEFAULT
+from planforge.tuning.trials.results import Shortlist, read_trials
 
 
-def search(bench: Bench, strategy: str, first: Sequence[Route] = ()) -> Shortlist:
-    job, settings, space = bench.job, bench.job.settings, _space(bench)
+def search(context: Context, strategy: str, first: Sequence[Route] = ()) -> Shortlist:
+    job, settings, space = context.job, context.job.settings, _space(context)
     warm_start = [*first, *_warm_start(job)]
     start = functools.partial(
         strategies.start, strategy, space, settings.seed, settings.budget.trials, warm_start
     )
-    engines = bench.engines(space)
+    engines = context.engines(space)
     _warn_if_shared(job, ours=0)
-    with bench.loop(engines) as loop:
+    with context.loop(engines) as loop:
         loop.run(start)
         finalists = shortlist.built_finalists(loop)
         if not finalists:
-            raise PlanforgeError(advice.why_nothing_passed(loop, bench.writer.ladders))
+            raise PlanforgeError(advice.why_nothing_passed(loop, context.writer.ladders))
         _warn_if_shared(job, ours=1)
         result = shortlist.write_shortlist(
-            loop, finalists, job.target, job.folder, bench.provenance
+            loop, finalists, job.target, job.folder, context.provenance
         )
     engines.keep_only([DEFAULT, *finalists], graphs=())
     return result
 
 
-def _space(bench: Bench) -> Space:
-    target, writer, note = bench.job.target, bench.writer, bench.job.progress.note
-    traits = bench.job.export.facts().traits_with(writer.fixed_dims)
+def _space(context: Context) -> Space:
+    target, writer, note = context.job.target, context.writer, context.job.progress.note
+    traits = context.job.export.facts().traits_with(writer.fixed_dims)
     ladders, first_rungs = dict(writer.ladders), {}
     precisions = target.resolve_space(traits, ladders).axes["precision"].values
     for precision in precisions if target.host.info.dialect.compiles else ():
         if precision not in ladders:
             continue
-        rung = screening.first_passing_rung(writer, precision, bench.gate, bench.batches)
+        rung = rung_screening.first_passing_rung(writer, precision, context.gate, context.batches)
         first_rungs[precision] = len(ladders[precision].rungs) - 1 if rung is None else rung
         if rung is not None:
             note(f"{precision}: rung {rung} is the first to pass in simulation")

@@ -6,9 +6,9 @@ from typing import get_args
 
 import yaml
 
-from planforge import digests, records
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE
 from planforge.errors import PlanforgeError
+from planforge.io import digests, records
 from planforge.precision.settings import GraphPrecision
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import verify

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from planforge.release import findings
-from planforge.trials.results import Trial
+from planforge.tuning.trials.results import Trial
 
 # The plot area, within a 480 by 290 picture.
 LEFT, RIGHT, TOP, BOTTOM = 56, 466, 14, 244

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from planforge.backends.protocol import Layer
-from planforge.precision.ladder import Ladder
+from planforge.precision.sensitivity.ladder import Ladder
 from planforge.runtime.manifest import Manifest
 
 # TensorRT names a fused layer after its parts. ONNX Runtime gives it an op type of its own.

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 import jinja2
 
 from planforge.backends.protocol import Layer
-from planforge.precision.ladder import Ladder
+from planforge.precision.sensitivity.ladder import Ladder
 from planforge.release import findings, rebuilds
 from planforge.release.report import charts
 from planforge.release.report.layers import is_fused, node_rows, telling_ladder
 from planforge.routes.route import Route
 from planforge.runtime.manifest import Manifest
-from planforge.trials.results import Trial
+from planforge.tuning.trials.results import Trial
 
 
 def render(

@@ -39,10 +39,10 @@ def for_tensorrt(manifest: Manifest, max_batch_size: int) -> dict[str, Any]:
 
 
 def for_onnx_runtime(manifest: Manifest, note: Callable[[str], None]) -> dict[str, Any]:
-    from planforge.backends.ort import cpu, cuda_options  # they import the runtime
+    from planforge.backends.onnxruntime import cpu_provider, cuda_options  # they import the runtime
 
     on_gpu = manifest.backend.name == "ort_cuda"
-    known = cuda_options.KNOBS if on_gpu else cpu.KNOBS
+    known = cuda_options.KNOBS if on_gpu else cpu_provider.KNOBS
     defaults, knobs = with_defaults(known, {}), with_defaults(known, manifest.knobs)
     changed = {name: knobs[name] for name in defaults if knobs[name] != defaults[name]}
     parameters = {

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from planforge import folders, records
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE
 from planforge.errors import PlanforgeError
-from planforge.release.triton.config import config_text
+from planforge.io import folders, records
+from planforge.release.triton.config_file import config_text
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import verify
 

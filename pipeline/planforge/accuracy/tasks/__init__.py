@@ -1,0 +1,1 @@
+"""What a model is for, and the score that goes with it."""

@@ -1,0 +1,151 @@
+"""What the GPU backends share: moving tensors, and a bounded cache of CUDA graphs."""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from planforge.backends.cuda import cuda_api, device_arrays
+from planforge.backends.cuda.cuda_api import DeviceArray
+from planforge.backends.hardware import driver_version
+from planforge.backends.protocol import EngineSpec, Platform, Refused, Session
+from planforge.io.frames import Array, Arrays
+from planforge.routes.knob import ON_OFF, Knob
+from planforge.shapes.signature import TensorSpec
+
+Tensors = Mapping[str, Array | DeviceArray]
+
+CUDA_GRAPH = Knob(
+    "cuda_graph",
+    "runtime",
+    "off",
+    ON_OFF,
+    "Replay each input shape as a CUDA graph.",
+    ruled_out_by=("control_flow", "data_dependent_shapes", "shape_tensor_inputs"),
+)
+TF32 = Knob("tf32", "builder", "on", ON_OFF, "Let FP32 products use TF32 tensor cores.")
+
+
+def gpu_platform(name: str, device: cuda_api.Device, versions: dict[str, str]) -> Platform:
+    versions = {**versions, "driver": driver_version(), "driver_cuda": device.cuda_version}
+    return Platform(name, versions, device.name, "{}.{}".format(*device.compute_capability))
+
+
+@dataclass(frozen=True)
+class Replay:
+    inputs: dict[str, DeviceArray]
+    outputs: dict[str, DeviceArray]
+    launch: Callable[[], None]
+
+
+class GpuSession(Session):
+    def __init__(self, spec: EngineSpec, captures_graphs: bool) -> None:
+        super().__init__(spec)
+        self.device = cuda_api.Device(spec.device)
+        self.device.activate()
+        self._free_before = self.device.free_memory
+        self.stream = cuda_api.Stream(spec.stream)
+        self._graph_limit = spec.max_cuda_graphs if captures_graphs else 0
+        self._replays: dict[tuple[object, ...], Replay] = {}
+        self._inputs = cuda_api.Buffers()
+        self._on_host = {s.name for s in spec.signature.inputs if s.is_shape_tensor}
+
+    @property
+    def captured_graphs(self) -> int:
+        return len(self._replays)
+
+    def device_memory(self) -> int:
+        self.device.activate()
+        return max(self._free_before - self.device.free_memory, 0)
+
+    def stage(self, feed: Mapping[str, Any]) -> Callable[[], object]:
+        profile, arrays = self._admit(feed)
+        self.device.activate()
+        placed = self._place(self._narrow(arrays), cuda_api.Buffers())
+        self.stream.wait()
+
+        def call() -> None:
+            self._launch(profile, placed)
+            self.stream.wait()
+
+        return call
+
+    def close(self) -> None:
+        self.device.activate()
+        self._replays.clear()
+        self._inputs = cuda_api.Buffers()
+
+    def _take(self, spec: TensorSpec, array: Any) -> Any:
+        if not isinstance(array, np.ndarray):
+            self.device.activate()
+            array = device_arrays.view(array, self.stream.handle)
+        if not isinstance(array, DeviceArray):
+            return super()._take(spec, array)
+        if spec.is_shape_tensor:
+            raise Refused(f"input {spec.name!r} decides a shape, so it must be on the host.")
+        if array.dtype != (wanted := self._device_type(spec)):
+            raise Refused(
+                f"input {spec.name!r} is {array.dtype}. On the device it must be {wanted}."
+            )
+        if array.size and not self.device.holds(array.pointer):
+            raise Refused(f"input {spec.name!r} is not on GPU {self.spec.device}. Move it there.")
+        return array
+
+    def _device_type(self, spec: TensorSpec) -> np.dtype[Any]:
+        return np.dtype(spec.dtype)
+
+    def _run(self, profile: int, feed: Arrays) -> Arrays:
+        self.device.activate()
+        on_device = self._launch(profile, self._narrow(feed), in_place=True)
+        outputs = {name: self.stream.download(array) for name, array in on_device.items()}
+        self.stream.wait()
+        declared = self.spec.signature.outputs
+        return {s.name: outputs[s.name].astype(s.dtype, copy=False) for s in declared}
+
+    def _place(self, feed: Tensors, buffers: cuda_api.Buffers) -> Tensors:
+        placed = dict(feed)
+        for name, array in feed.items():
+            if isinstance(array, np.ndarray) and name not in self._on_host:
+                placed[name] = target = buffers.get(name, array.shape, array.dtype)
+                self.stream.copy(array, target)
+        return placed
+
+    def _launch(
+        self, profile: int, feed: Tensors, in_place: bool = False
+    ) -> dict[str, DeviceArray]:
+        """With `in_place`, a graph reads a device array where it lies, so is tied to it."""
+        kept = {n: a for n, a in feed.items() if in_place and isinstance(a, DeviceArray)}
+        key = tuple((a.shape, kept[n].pointer) if n in kept else a.shape for n, a in feed.items())
+        # The first shapes seen get the graphs. Evicting would recapture on every call once a
+        # workload has more shapes than the cache, which is far slower than having no graph.
+        replay = self._replays.get(key)
+        if replay is None and len(self._replays) >= self._graph_limit:
+            return self._enqueue(profile, self._place(feed, self._inputs))
+        if replay is None:
+            buffers = cuda_api.Buffers()
+            inputs = {
+                n: replace(kept[n], owner=None) if n in kept else buffers.get(n, a.shape, a.dtype)
+                for n, a in feed.items()
+            }
+            self._fill(inputs, feed)
+            replay = self._replays[key] = self._capture(profile, inputs)
+        self._fill(replay.inputs, feed)
+        replay.launch()
+        return replay.outputs
+
+    def _fill(self, inputs: dict[str, DeviceArray], feed: Tensors) -> None:
+        for name, target in inputs.items():
+            if target.owner is not None:
+                self.stream.copy(feed[name], target)
+
+    def _narrow(self, feed: Arrays) -> Arrays:
+        """`feed` in the types that the engine really has."""
+        return feed
+
+    @abc.abstractmethod
+    def _enqueue(self, profile: int, feed: Tensors) -> dict[str, DeviceArray]: ...
+
+    @abc.abstractmethod
+    def _capture(self, profile: int, inputs: dict[str, DeviceArray]) -> Replay: ...

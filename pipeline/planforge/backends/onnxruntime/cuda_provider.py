@@ -1,0 +1,170 @@
+"""ONNX Runtime's CUDA provider, with every silent way back to the CPU closed."""
+
+import contextlib
+import io
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from planforge.backends.cuda import cuda_api
+from planforge.backends.cuda.cuda_api import DeviceArray
+from planforge.backends.cuda.gpu_session import GpuSession, Replay, Tensors, gpu_platform
+from planforge.backends.hardware import toolkit_versions
+from planforge.backends.onnxruntime import sessions
+from planforge.backends.onnxruntime.cuda_options import KNOBS, provider_options
+from planforge.backends.protocol import (
+    Backend,
+    BackendInfo,
+    Dialect,
+    EngineSpec,
+    Layer,
+    Platform,
+    Refused,
+    Session,
+    Unavailable,
+)
+from planforge.io.frames import Arrays
+from planforge.routes.knob import with_defaults
+
+PROVIDER = "CUDAExecutionProvider"
+# ONNX Runtime moves arithmetic on shapes to the CPU on purpose, because it is faster there.
+_SHAPE_OPS = frozenset(
+    "Abs Add And Cast Ceil Clip Concat ConstantOfShape Div Equal Expand Flatten Floor Gather "
+    "Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pow Range "
+    "Reciprocal ReduceMax ReduceMin ReduceProd Reshape ScatterND Shape Size Slice Split Sqrt "
+    "Squeeze Sub Tile Transpose Unsqueeze Where".split()
+)
+
+
+def _run_options(graph_id: int) -> Any:
+    options = ort.RunOptions()
+    options.add_run_config_entry("gpu_graph_id", str(graph_id))
+    return options
+
+
+class CudaSession(GpuSession):
+    def __init__(self, spec: EngineSpec) -> None:
+        knobs = with_defaults(KNOBS, spec.knobs)
+        super().__init__(spec, captures_graphs=knobs["cuda_graph"] == "on")
+        options = sessions.session_options(spec, knobs)
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # On one stream with the copies of its inputs, it need not wait for them on the host.
+        wanted = provider_options(knobs, spec.device, self.stream.handle)
+        self._session = sessions.create_session(spec, options, (PROVIDER, wanted))
+        self._check_provider(wanted)
+        if knobs["cpu_nodes"] == "off":
+            self._check_placement()
+        self._binding = self._session.io_binding()
+        self._uncaptured = _run_options(-1)
+        self._output_names = [output.name for output in spec.signature.outputs]
+
+    def _check_provider(self, wanted: dict[str, str]) -> None:
+        if self._session.get_providers()[0] != PROVIDER:
+            raise Refused(
+                "ONNX Runtime could not start its CUDA provider and fell back to the CPU. "
+                "Install CUDA and cuDNN, for example with planforge's `cuda` extra."
+            )
+        applied = self._session.get_provider_options()[PROVIDER]
+        for key, value in wanted.items():
+            if applied.get(key, value) != value:
+                raise Refused(f"ONNX Runtime set {key} to {applied[key]}, not to {value}.")
+
+    def _check_placement(self) -> None:
+        strays = [
+            f"{node.name} ({node.op_type})"
+            for part in self._session.get_provider_graph_assignment_info()
+            if part.ep_name != PROVIDER
+            for node in part.get_nodes()
+            if node.op_type not in _SHAPE_OPS
+        ]
+        if strays:
+            raise Refused(
+                f"ONNX Runtime has no CUDA kernel for {', '.join(strays[:8])} and would use the "
+                "CPU. Replace the node, or accept that with backend.options.cpu_nodes=on."
+            )
+
+    def _run(self, profile: int, feed: Arrays) -> Arrays:
+        if self._graph_limit or not all(isinstance(a, np.ndarray) for a in feed.values()):
+            return super()._run(profile, feed)
+        with sessions.refusals():  # its own copies cost less than ours and a binding
+            outputs = self._session.run(self._output_names, feed, self._uncaptured)
+        return dict(zip(self._output_names, outputs, strict=True))
+
+    def _bind(self, bind: Any, tensors: Tensors) -> None:
+        for name, array in tensors.items():
+            if isinstance(array, DeviceArray):
+                bind(name, "cuda", self.spec.device, array.dtype.type, array.shape, array.pointer)
+
+    def _execute(self, binding: Any, options: Any) -> None:
+        with sessions.refusals():
+            self._session.run_with_iobinding(binding, options)
+
+    def _enqueue(self, profile: int, feed: Tensors) -> dict[str, DeviceArray]:
+        binding, declared = self._binding, self.spec.signature.outputs
+        self._bind(binding.bind_input, feed)
+        for name, array in feed.items():
+            if isinstance(array, np.ndarray):
+                binding.bind_cpu_input(name, array)
+        binding.clear_binding_outputs()
+        for spec in declared:
+            binding.bind_output(spec.name, "cuda", self.spec.device)
+        self._execute(binding, self._uncaptured)
+        return {
+            spec.name: DeviceArray(
+                value.data_ptr(), tuple(value.shape()), np.dtype(spec.dtype), value
+            )
+            for spec, value in zip(declared, binding.get_outputs(), strict=True)
+        }
+
+    def _capture(self, profile: int, inputs: dict[str, DeviceArray]) -> Replay:
+        buffers = cuda_api.Buffers()
+        shaped = self._enqueue(profile, inputs)
+        outputs = {name: buffers.get(name, a.shape, a.dtype) for name, a in shaped.items()}
+        binding = self._session.io_binding()
+        self._bind(binding.bind_input, inputs)
+        self._bind(binding.bind_output, outputs)
+        options = _run_options(self.captured_graphs + 1)
+        self._execute(binding, options)
+        return Replay(inputs, outputs, lambda: self._execute(binding, options))
+
+    def layers(self, feed: Arrays) -> list[Layer]:
+        return sessions.layers(self._session, lambda: self.run(feed))
+
+    def close(self) -> None:
+        super().close()
+        self._binding = self._session = None
+
+
+class OrtCuda(sessions.OrtBackend):
+    def __init__(self) -> None:
+        if PROVIDER not in ort.get_available_providers():
+            raise Unavailable(
+                "this ONNX Runtime has no CUDA provider. Replace onnxruntime by onnxruntime-gpu."
+            )
+
+    def _preload(self) -> None:
+        """Finds CUDA and cuDNN in NVIDIA's wheels. What is missing shows when a session starts."""
+        with contextlib.redirect_stdout(io.StringIO()):
+            ort.preload_dlls()
+
+    def platform(self, device: int) -> Platform:
+        gpu = cuda_api.Device(device)
+        self._preload()
+        return gpu_platform("ort_cuda", gpu, {"runtime": ort.__version__, **toolkit_versions()})
+
+    def describe(self, device: int) -> BackendInfo:
+        ampere = cuda_api.Device(device).compute_capability >= (8, 0)
+        precisions = ("fp32", "tf32", "fp16") if ampere else ("fp32", "fp16")
+        # This provider does not fuse Q/DQ into integer kernels, so it has no INT8. Common ops,
+        # pooling among them, lack BF16 kernels.
+        dialect = Dialect(sessions.MAX_OPSET, precisions, ("int4",) if ampere else ())
+        return BackendInfo(self.platform(device), dialect, KNOBS)
+
+    def load(self, spec: EngineSpec) -> Session:
+        self._preload()
+        return CudaSession(spec)
+
+
+def create(name: str) -> Backend:
+    return OrtCuda()

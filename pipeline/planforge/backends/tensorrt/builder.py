@@ -1,0 +1,144 @@
+"""An ONNX graph and a route, built into a plan."""
+
+import glob
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, BuildRequest, Refused
+from planforge.backends.tensorrt import compat
+from planforge.backends.tensorrt.builder_knobs import TACTIC_SOURCES, build_route, live_knobs
+from planforge.backends.tensorrt.library import Library
+from planforge.io import folders, records
+from planforge.routes import trtexec
+from planforge.routes.knob import with_defaults
+from planforge.shapes.profile import Profile
+
+
+def build(library: Library, builder: Any, request: BuildRequest) -> None:
+    network, _parser = parse(library, builder, request)  # the parser owns the weights
+    config = _configure(library, builder, network, request)
+    compat.configure(library.trt, config, network, request)
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise library.refusal("could not build the engine")
+    records.write_atomically(Path(request.engine.folder) / PLAN_FILE, bytes(plan))
+    if request.engine.knobs.get("strip_weights") == "on":
+        folders.link_files(Path(request.graph), Path(request.engine.folder))
+    if request.timing_cache and not library.is_rtx:
+        keep_timings(config, Path(request.timing_cache))
+
+
+def keep_timings(config: Any, file: Path) -> None:
+    """Together with those that workers on other GPUs have added to `file` during this build."""
+    ours = config.get_timing_cache()
+    if ours is None:  # TensorRT took the file for another device's, and would do so every time
+        file.unlink(missing_ok=True)
+        return
+    theirs = config.create_timing_cache(file.read_bytes()) if file.exists() else None
+    if theirs is not None:
+        ours.combine(theirs, ignore_mismatch=False)
+    records.write_atomically(file, bytes(ours.serialize()))
+
+
+def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, Any]:
+    """Not Polygraphy's loader, which reduces every parser error to one fixed sentence."""
+    library.errors.clear()
+    library.load_plugins(request.engine.plugins)
+    network = compat.create_network(library.trt, builder)
+    parser = library.trt.OnnxParser(network, library.logger)
+    if parser.parse_from_file(str(Path(request.graph) / ONNX_FILE)):
+        return network, parser
+    lines = []
+    for error in map(parser.get_error, range(parser.num_errors)):
+        node = compat.failed_node(error, request.node_names)
+        lines.append(f"node {node!r}: {error.desc()}" if node else error.desc())
+    if not lines:
+        raise library.refusal("could not read the graph")
+    raise Refused("\n".join(["TensorRT's parser refused the graph.", *dict.fromkeys(lines)]))
+
+
+def _configure(library: Library, builder: Any, network: Any, request: BuildRequest) -> Any:
+    import polygraphy.config
+
+    polygraphy.config.USE_TENSORRT_RTX = library.is_rtx  # read as its backend is imported
+    from polygraphy.backend.trt import CreateConfig
+    from polygraphy.exception import PolygraphyException
+
+    trt = library.trt
+    knobs = with_defaults(live_knobs(library), request.engine.knobs)
+    arguments = _config_arguments(trt, knobs)
+    arguments["profiles"] = [_profile(profile) for profile in request.engine.profiles]
+    try:
+        if library.is_rtx:
+            from polygraphy.backend.tensorrt_rtx import CreateConfigRTX
+
+            create = CreateConfigRTX(**arguments, **_rtx_target(knobs["compute_capability"]))
+        else:
+            cache = request.timing_cache
+            existing = cache if cache and Path(cache).exists() else None
+            create = CreateConfig(**arguments, load_timing_cache=existing)
+        config = create(builder, network)
+    except (PolygraphyException, RuntimeError) as error:
+        raise library.refusal(f"refused the settings: {error}") from None
+    (config.set_flag if knobs["tf32"] == "on" else config.clear_flag)(trt.BuilderFlag.TF32)
+    for knob, flag in (("refittable", "REFIT"), ("strip_weights", "STRIP_PLAN")):
+        if knobs[knob] == "on":
+            config.set_flag(getattr(trt.BuilderFlag, flag))
+    if route := build_route(knobs):
+        _set_build_route(config, route)
+    return config
+
+
+def _set_build_route(config: Any, route: str) -> None:
+    """TensorRT raises for no bad route: it builds an illegal value as if it were the default."""
+    known = trtexec.read_knobs(getattr(config, "all_build_routes", ""))
+    if not known:
+        raise Refused("this TensorRT has no compiler knobs. They came with 11.1, on Linux.")
+    trtexec.parse_expression(route, known)
+    config.build_route = route
+    if config.build_route.split() != route.split():
+        raise Refused(f"TensorRT was given the route {route!r}, but holds {config.build_route!r}.")
+
+
+def _config_arguments(trt: Any, knobs: Mapping[str, str]) -> dict[str, Any]:
+    sources = [name.upper() for name in TACTIC_SOURCES if knobs[name] == "on"]
+    arguments = {
+        "builder_optimization_level": int(knobs["optimization_level"]),
+        "sparse_weights": knobs["sparsity"] == "on",
+        "version_compatible": knobs["version_compatible"] == "on",
+        "profiling_verbosity": getattr(
+            trt.ProfilingVerbosity, knobs["profiling_verbosity"].upper()
+        ),
+        "tactic_sources": [
+            getattr(trt.TacticSource, s) for s in sources if hasattr(trt.TacticSource, s)
+        ],
+    }
+    if knobs["workspace_mb"] != "all":
+        limit = int(knobs["workspace_mb"]) << 20
+        arguments["memory_pool_limits"] = {trt.MemoryPoolType.WORKSPACE: limit}
+    if knobs["aux_streams"] != "auto":
+        arguments["max_aux_streams"] = int(knobs["aux_streams"])
+    if knobs["tiling"] != "none":
+        level = getattr(trt.TilingOptimizationLevel, knobs["tiling"].upper())
+        arguments["tiling_optimization_level"] = level
+    if knobs["hardware_compatibility"] != "none":
+        level = getattr(trt.HardwareCompatibilityLevel, knobs["hardware_compatibility"].upper())
+        arguments["hardware_compatibility_level"] = level
+    return arguments
+
+
+def _rtx_target(target: str) -> dict[str, Any]:
+    if target.isdigit():
+        return {"compute_capabilities": [divmod(int(target), 10)]}
+    return {"use_gpu": target == "current"}
+
+
+def _profile(profile: Profile) -> Any:
+    from polygraphy.backend.trt import Profile as PolygraphyProfile
+
+    converted = PolygraphyProfile()
+    for name, sizes in {**profile.shapes, **profile.values}.items():
+        # Polygraphy reads names as wildcards.
+        converted.add(glob.escape(name), sizes.min, sizes.opt, sizes.max)
+    return converted

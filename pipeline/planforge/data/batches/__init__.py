@@ -1,0 +1,1 @@
+"""Samples stacked, padded and resized to fit a profile."""

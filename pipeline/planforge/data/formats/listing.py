@@ -1,0 +1,81 @@
+"""What a path holds. Light enough for the compose stage."""
+
+import posixpath
+from pathlib import Path
+
+from planforge.data.formats import tables
+from planforge.data.settings import DataSettings
+from planforge.errors import ConfigError, PlanforgeError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+_SUFFIXES = {
+    "arrays": (".npz", ".npy"),
+    "table": tables.SUFFIXES,
+    "images": IMAGE_SUFFIXES,
+    "text": (".txt",),
+    "polygraphy": (".json",),
+    "script": (".py",),
+}
+_UNREADABLE = (".heic", ".heif", ".avif", ".pkl", ".pickle", ".pt", ".pth")
+
+
+def _is_stray(file: Path, root: Path) -> bool:
+    """Hidden files, and what macOS, Office and Python leave behind."""
+    return any(part.startswith((".", "__", "~$")) for part in file.relative_to(root).parts)
+
+
+def survey(path: Path, settings: DataSettings) -> tuple[str, list[Path]]:
+    """The kind of data at `path`, and its files."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(f for f in walk(path) if not _is_stray(f, path))
+    found = {k: [f for f in files if f.suffix.lower() in ends] for k, ends in _SUFFIXES.items()}
+    if odd := [file for file in files if file.suffix.lower() in _UNREADABLE]:
+        raise PlanforgeError(
+            f"{odd[0]} is in a format that is not read, and pickles never are. Save tensors as "
+            ".npz and images as PNG or JPEG, or move it away."
+        )
+    if settings.format != "auto":
+        if found["table"] and settings.format in ("text", "images"):
+            return "table", found["table"]
+        if chosen := found[settings.format] or files * path.is_file():
+            return settings.format, chosen
+    elif found["arrays"] and found["images"]:
+        problem = f"{path} holds both arrays and images."
+        raise ConfigError("data.format", "auto", problem, "set it to arrays or images.")
+    else:
+        for kind, members in found.items():
+            if members and (path.is_file() or kind != "script"):
+                return kind, members
+    endings = ", ".join(end for ends in _SUFFIXES.values() for end in ends[:2])
+    fix = f"point it at files ending in {endings}, or set data.format or data.loader."
+    raise ConfigError("data.path", str(path), "it holds no samples in a known format.", fix)
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """Every file, through linked folders too."""
+    if folder.resolve() in above:
+        return []
+    files = []
+    for entry in folder.iterdir():
+        files += walk(entry, (*above, folder.resolve())) if entry.is_dir() else [entry]
+    return files
+
+
+def image_path(table: Path, cell: object) -> Path:
+    return table.parent / str(cell).replace("\\", "/")
+
+
+def referenced(path: Path, settings: DataSettings) -> list[str]:
+    """The folders or files that tables at `path` take images from, relative to `path`'s parent."""
+    kind, files = survey(path, settings)
+    found = set()
+    for table in files if kind == "table" and settings.format != "text" else ():
+        for _, record in tables.read(table, settings.columns):
+            if "image" not in record or ("text" in record and settings.format == "auto"):
+                break
+            image = posixpath.normpath(image_path(table.relative_to(path.parent), record["image"]))
+            if not image.startswith(f"{path.name}/"):
+                folder = posixpath.dirname(image)
+                found.add(folder if folder.strip("./") else image)
+    return sorted(found)

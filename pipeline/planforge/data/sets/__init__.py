@@ -1,0 +1,1 @@
+"""The three disjoint sets of samples."""

@@ -1,0 +1,88 @@
+"""The shapes that a saved model declares for its inner tensors, which rewrites rely on.
+
+An exporter's labels say more than inference can, so they are kept until shown to be wrong.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from planforge.graph import queries
+
+_ROUNDS = 8  # a resolved reshape may settle the input of another
+
+
+def infer(model: ir.Model) -> None:
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
+
+
+def blank_unknown(model: ir.Model) -> None:
+    """Some exporters write -1 or ? for any unknown size, which would make them all look equal."""
+    for value in _inner(model):
+        if value.shape is not None:
+            value.shape = ir.Shape([None if _is_unknown(dim) else dim for dim in value.shape])
+
+
+def drop_if_wrong(model: ir.Model, inputs: Sequence[Mapping[str, Sequence[int]]]) -> None:
+    """Takes shapes that the model runs at. Making an input dynamic by hand leaves labels stale."""
+    if not all(_hold_at(model, shapes) for shapes in inputs):
+        for value in _inner(model):
+            value.shape = None
+        infer(model)
+
+
+def resolve_reshapes(model: ir.Model) -> None:
+    """Inference leaves a target's -1 open if any size is symbolic, even one that cancels out."""
+    reshapes = [node for node in model.graph.all_nodes() if queries.op(node) == "Reshape"]
+    for _ in range(_ROUNDS):
+        if not sum(map(_resolve, reshapes)):
+            return
+        infer(model)
+
+
+def _resolve(reshape: ir.Node) -> bool:
+    result = reshape.outputs[0]
+    before, after = queries.present_inputs(reshape)[0].shape, result.shape
+    if before is None or after is None or before.has_unknown_dim() or result.is_graph_output():
+        return False
+    old, new = (Counter(d for d in shape if not isinstance(d, int)) for shape in (before, after))
+    total, rest = (math.prod(d for d in shape if isinstance(d, int)) for shape in (before, after))
+    left = list((new - old).elements())
+    if old - new or len(left) != 1 or new[left[0]] != 1 or not rest or total % rest:
+        return False
+    result.shape = ir.Shape([total // rest if dim == left[0] else dim for dim in after])
+    return True
+
+
+def _inner(model: ir.Model) -> list[ir.Value]:
+    values = (value for node in model.graph.all_nodes() for value in node.outputs)
+    return [value for value in values if value not in model.graph.outputs]
+
+
+def _is_unknown(dim: int | ir.SymbolicDim) -> bool:
+    return dim < 0 if isinstance(dim, int) else dim.value in ("", "?", "None")
+
+
+def _hold_at(model: ir.Model, inputs: Mapping[str, Sequence[int]]) -> bool:
+    checked = [*model.graph.inputs, *_inner(model)]
+    declared = {value: value.shape for value in (*checked, *model.graph.outputs)}
+    for value in declared:
+        value.shape = ir.Shape(inputs[str(value.name)]) if value.is_graph_input() else None
+    infer(model)
+    pairs = [(declared[value], value.shape) for value in checked]
+    for value, shape in declared.items():
+        value.shape = shape
+    sizes: dict[str, int] = {}
+    for label, found in pairs:
+        for dim, size in zip(label or (), found or (), strict=False):
+            if not isinstance(size, int):
+                continue
+            if isinstance(dim, int):
+                if dim != size:
+                    return False
+            elif dim.value and sizes.setdefault(dim.value, size) != size:
+                return False
+    return True

@@ -1,0 +1,123 @@
+"""Questions about nodes and values that several passes ask."""
+
+from collections.abc import Iterator
+
+import onnx
+import onnx_ir as ir
+
+from planforge.io.frames import Array
+
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
+SHAPE_READERS = frozenset({"Shape", "Size"})
+# Ops that rearrange or select values without computing new ones.
+MOVEMENT = frozenset(
+    "Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Reshape "
+    "Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where".split()
+)
+
+
+def op(node: ir.Node | None) -> str:
+    """The type of a standard node, and an empty string for a plugin or for no node."""
+    standard = node is not None and node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type)
+    return node.op_type if node is not None and standard else ""
+
+
+def is_plugin(node: ir.Node) -> bool:
+    """TensorRT finds plugins by name alone, so they are often put in the standard domain."""
+    return not op(node) and node.domain not in ("ai.onnx.ml", "com.microsoft")
+
+
+def opset(model: ir.Model) -> int:
+    return model.opset_imports.get("", 0)
+
+
+def name_of(item: ir.Node | ir.Value) -> str:
+    """Export names every node and value."""
+    assert item.name
+    return item.name
+
+
+def is_float(value: ir.Value) -> bool:
+    return value.dtype is not None and value.dtype.is_floating_point()
+
+
+def present_inputs(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None]
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    if value is None or value.is_graph_input():
+        return None
+    tensor = ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def scalar(value: ir.Value | None) -> float | None:
+    if value is None or (value.const_value is not None and value.const_value.size != 1):
+        return None
+    array = constant(value)
+    return float(array.reshape(())) if array is not None and array.size == 1 else None
+
+
+def consumers(value: ir.Value) -> list[ir.Node]:
+    """The nodes that read `value`, leaving out those that read only its shape."""
+    return [node for node in value.consumers() if op(node) not in SHAPE_READERS]
+
+
+def sole_consumer(value: ir.Value) -> ir.Node | None:
+    readers = consumers(value)
+    return readers[0] if len(readers) == 1 and not value.is_graph_output() else None
+
+
+def data_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """The nodes whose results depend on the values of the inputs, not just on their shapes."""
+    data = {value for graph in model.graphs() for value in graph.inputs}
+    for node in model.graph.all_nodes():
+        reads_data = op(node) not in SHAPE_READERS and any(v in data for v in node.inputs)
+        if reads_data or op(node) in CONTROL_FLOW:
+            data.update(node.outputs)
+            yield node
+
+
+def made_by(value: ir.Value | None, op_type: str) -> ir.Node | None:
+    producer = value.producer() if value is not None else None
+    return producer if op(producer) == op_type else None
+
+
+def same_size(one: int | ir.SymbolicDim, other: int | ir.SymbolicDim) -> bool:
+    """Two sizes that are both unknown need not be equal."""
+    return one == other and (isinstance(one, int) or one.value is not None)
+
+
+def reduced_axes(node: ir.Node) -> list[int]:
+    """An attribute before opset 18, and an input since. Empty if they are not named."""
+    listed = constant(input_at(node, 1))
+    return list(node.attributes.get_ints("axes", ()) if listed is None else listed.tolist())
+
+
+def order(transpose: ir.Node) -> tuple[int, ...]:
+    """Empty if it reverses a tensor of unknown rank."""
+    rank = len(present_inputs(transpose)[0].shape or ())
+    return tuple(transpose.attributes.get_ints("perm", range(rank)[::-1]))
+
+
+def before_transposes(value: ir.Value, wanted: tuple[int, ...]) -> tuple[ir.Value, tuple[int, ...]]:
+    """`value` transposed as `wanted`, as one transposition of an earlier tensor."""
+    while (node := made_by(value, "Transpose")) and (own := order(node)):
+        value, wanted = present_inputs(node)[0], tuple(own[axis] for axis in wanted)
+    return value, wanted
+
+
+def unscaled(value: ir.Value) -> tuple[ir.Value, float]:
+    """`value` as another tensor times a number."""
+    if node := made_by(value, "Mul") or made_by(value, "Div"):
+        others = node.inputs[::-1] if node.op_type == "Mul" else node.inputs[1:]
+        for source, other in zip(present_inputs(node), others, strict=False):
+            if number := scalar(other):
+                inner, factor = unscaled(source)
+                return inner, factor * (number if node.op_type == "Mul" else 1 / number)
+    return value, 1.0

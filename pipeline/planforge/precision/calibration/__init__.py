@@ -1,0 +1,1 @@
+"""What the calibration set shows about a graph."""

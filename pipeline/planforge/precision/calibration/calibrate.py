@@ -1,0 +1,110 @@
+"""The calibrate stage: statistics, and a ladder for each precision that the target may use."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from planforge.backends.protocol import Dialect
+from planforge.data.sets.sample_set import SampleSet
+from planforge.errors import ConfigError
+from planforge.graph import files
+from planforge.graph.metadata import Export
+from planforge.io import digests
+from planforge.precision import operation_counts, pins
+from planforge.precision.apply import HALVES, Rewriter
+from planforge.precision.calibration.observing import observe
+from planforge.precision.calibration.statistics import Statistics
+from planforge.precision.search_axes import wanted_precisions
+from planforge.precision.sensitivity import group_errors
+from planforge.precision.sensitivity.ladder import Ladder, read_ladders, write_ladders
+from planforge.precision.settings import PrecisionSettings
+
+_NEED_SCALES = ("int8", "fp8")
+_LEAST_SHARE = 0.02  # of the compute, for a precision to be worth a trial
+
+
+@dataclass(frozen=True)
+class Calibration:
+    statistics: Statistics
+    ladders: dict[str, Ladder]
+
+    @staticmethod
+    def read(folder: Path) -> "Calibration":
+        return Calibration(Statistics.read(folder), read_ladders(folder))
+
+    def summary(self, folder: Path) -> dict[str, object]:
+        """For the manifest."""
+        return {
+            "sha256": digests.of_folder(folder),
+            "samples": self.statistics.samples,
+            "dead_tensors": self.statistics.dead_tensors,
+            "ignored_values": self.statistics.ignored,
+        }
+
+    def write(self, folder: Path) -> None:
+        self.statistics.write(folder)
+        write_ladders(folder, self.ladders)
+
+
+def run_calibration(
+    export: Export,
+    samples: SampleSet,
+    settings: PrecisionSettings,
+    dialect: Dialect,
+    note: Callable[[str], None],
+) -> Calibration:
+    traits, data = export.facts().traits, samples.facts()
+    wanted = [p for p in wanted_precisions(settings, dialect) if p != "fp32"]
+    _check_pins(export, settings, dialect)
+
+    def drop(precision: str, why: str, fix: str) -> None:
+        if settings.name != "auto":
+            raise ConfigError("precision", precision, f"{why}.", fix)
+        note(f"{precision} is not searched: {why}")
+        wanted.remove(precision)
+
+    own = _own_precisions(export, traits)
+    for precision in [p for p in wanted if p not in HALVES and p not in own]:
+        if "quantized" in traits:
+            drop(precision, "the model is quantized already, and keeps its scales", "use auto.")
+        elif precision in _NEED_SCALES and data.random:
+            drop(precision, "scales cannot be calibrated on random data", "give real samples.")
+        elif precision in _NEED_SCALES and export.runnable is None:
+            drop(precision, "a model with plugin ops cannot be calibrated", "set model.twin.")
+    statistics = Statistics(samples=0)
+    if export.runnable:
+        for_scales = any(p in _NEED_SCALES and p not in own for p in wanted)
+        statistics = observe(export.runnable, samples.samples, data.layout, for_scales)
+    for name, count in list(statistics.ignored.items())[:5]:
+        note(f"{count} NaN or infinite values in {name} were left out of its range")
+    rewriter = Rewriter(statistics, dialect, settings.pin)
+    ladders: dict[str, Ladder] = {}
+    for precision in list(wanted):
+        if precision in own:  # the graph as it is, with the rest in FP16 where that pays
+            ladders |= {precision: Ladder()} if settings.name != "auto" else {}
+        elif "plugins" in traits:  # ONNX Runtime cannot simulate it
+            ladders[precision] = Ladder()
+        elif ladder := group_errors.measure(rewriter, export.graph, samples, precision, traits):
+            share = sum(group.work for group in ladder.groups)
+            if settings.name == "auto" and precision not in HALVES and 0 < share < _LEAST_SHARE:
+                drop(precision, f"it applies to {share:.1%} of the compute", "")
+                continue
+            ladders[precision] = ladder
+            note(f"{precision}: {len(ladder.groups)} groups measured, {len(ladder.rungs)} rungs")
+        else:
+            drop(precision, "it applies to no node of this model", "use another precision.")
+    return Calibration(statistics, ladders)
+
+
+def _check_pins(export: Export, settings: PrecisionSettings, dialect: Dialect) -> None:
+    """A pin may name a node of the export, or a fused one that a manifest has shown."""
+    if settings.pin:
+        nodes = list(files.load(export.graph).graph.all_nodes())
+        fused = Rewriter(Statistics(0), dialect, {}).prepare(files.load(export.graph), "fp16")
+        pins.check(settings.pin, [*nodes, *fused.graph.all_nodes()])
+
+
+def _own_precisions(export: Export, traits: Collection[str]) -> set[str]:
+    model = files.load(export.graph)
+    files.check_side_files(model, export.graph)  # DVC may have made them links into its cache
+    return set(operation_counts.shares(model, {})) if "quantized" in traits else set()

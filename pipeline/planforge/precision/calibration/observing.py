@@ -1,0 +1,156 @@
+"""Activation statistics, in one pass over the calibration set, a sample at a time."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from planforge.data.batches.layout import Layout
+from planforge.data.sample import Sample
+from planforge.graph import files, queries
+from planforge.graph.reference import scratch_reference
+from planforge.io.frames import Array, Arrays
+from planforge.precision import operation_counts
+from planforge.precision.calibration import exposed_tensors, histogram
+from planforge.precision.calibration.statistics import Statistics
+from planforge.precision.quantization import rounding, sites
+
+
+def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: bool) -> Statistics:
+    """Without `for_scales`, only what FP16 needs is gathered."""
+    model = files.load(graph)
+    heavy = [node for node in model.graph if queries.op(node) in operation_counts.HEAVY]
+    gatherer = _Gatherer(sites.observed_tensors(model) if for_scales else {})
+    moments = _Moments(sites.find(model) if for_scales else [])
+    addends = sites.rectified_addends(model)
+    names = exposed_tensors.tap(model)
+    totals: Counter[str] = Counter()
+    count = 0
+    with scratch_reference(model, graph) as reference:
+        for sample in samples:
+            count += len(sample.rows)
+            tensors = sample.feed | reference.run(sample.feed, sample.origin)
+            real = _real_positions(sample, layout)
+            for name, values in tensors.items():
+                if values.dtype.kind == "f":
+                    gatherer.add(names.get(name, name), values, real)
+            moments.add(tensors, real)
+            for node in heavy:
+                shape_of = functools.partial(_shape, tensors)
+                totals[queries.name_of(node)] += int(
+                    operation_counts.multiply_accumulates(node, shape_of)
+                )
+    for own, other in addends:
+        gatherer.drop_what_the_sum_loses(own, other)
+    ignored = dict(sorted(gatherer.ignored.items()))
+    return Statistics(
+        count,
+        gatherer.peaks,
+        ignored,
+        dict(totals),
+        gatherer.histograms,
+        gatherer.extremes,
+        moments.result(),
+    )
+
+
+def _shape(tensors: Arrays, value: ir.Value) -> tuple[int, ...]:
+    if value.const_value is not None:
+        return tuple(value.const_value.shape.numpy())
+    return tensors[value.name].shape if value.name in tensors else (1, 1)
+
+
+def _real_positions(sample: Sample, layout: Layout) -> Array | None:
+    """False on padding and on rows that only fill a batch. None if there is neither."""
+    if layout.mask:
+        real = sample.feed[layout.mask] != 0
+    else:
+        real = np.ones(next((len(a) for a in sample.feed.values() if a.ndim), 1), bool)
+    real[len(sample.rows) :] = False
+    return None if real.all() else real
+
+
+def _without_padding(values: Array, real: Array | None) -> Array:
+    if real is not None and values.ndim > real.ndim and values.shape[: real.ndim] == real.shape:
+        return np.asarray(values[real])
+    if real is not None and values.ndim == 2 and len(values) == real.size:
+        return np.asarray(values[real.reshape(-1)])
+    return values
+
+
+class _Moments:
+    def __init__(self, found: Iterable[sites.Site]) -> None:
+        self._sites = {key: site for site in found if (key := rounding.moments_key(site))}
+        self._sums: Arrays = {}
+        self._rows: Counter[str] = Counter()
+
+    def add(self, tensors: Arrays, real: Array | None) -> None:
+        for key, site in self._sites.items():
+            values = tensors.get(queries.name_of(site.activation), np.empty(0))
+            # A sample at a time, so that the batch size cannot change how the sums are rounded.
+            for index, sample in enumerate(values if values.ndim > 1 else ()):
+                own = (
+                    real[index : index + 1]
+                    if real is not None and len(real) == len(values)
+                    else None
+                )
+                if own is not None and not own.any():
+                    continue
+                kept = sample if site.is_conv else _without_padding(sample[None], own)
+                rows = np.nan_to_num(rounding.inputs(site, kept), posinf=0, neginf=0)
+                if key not in self._sums:
+                    self._sums[key] = np.zeros((rows.shape[1],) * 2)
+                self._sums[key] += rows.T @ rows
+                self._rows[key] += len(rows)
+
+    def result(self) -> Arrays:
+        return {
+            key: (sums / self._rows[key]).astype(np.float32)
+            for key, sums in self._sums.items()
+            if self._rows[key] >= rounding.LEAST_ROWS * len(sums) and np.isfinite(sums).all()
+        }
+
+
+class _Gatherer:
+    def __init__(self, observed: dict[str, int]) -> None:
+        self._observed = observed
+        self.peaks: dict[str, float] = {}
+        self.ignored: Counter[str] = Counter()
+        self.histograms: Arrays = {}
+        self.extremes: Arrays = {}
+
+    def add(self, name: str, values: Array, real: Array | None) -> None:
+        peak = max(values.max(initial=0), -values.min(initial=0))
+        if not np.isfinite(peak):
+            finite = np.isfinite(values)
+            self.ignored[name] += int(values.size - finite.sum())
+            values = np.where(finite, values, 0)
+            peak = np.abs(values).max()
+        self.peaks[name] = max(self.peaks.get(name, 0.0), float(peak))
+        if name not in self._observed:
+            return
+        # A tensor inside a subgraph comes flat, with no channels to tell apart.
+        values = (
+            np.moveaxis(values, self._observed[name], -1)
+            if values.ndim > 1
+            else values.reshape(-1, 1)
+        )
+        values = _without_padding(values, real)
+        others = tuple(range(values.ndim - 1))
+        found = np.stack([values.min(others, initial=0), values.max(others, initial=0)]).astype(
+            np.float32
+        )
+        earlier = self.extremes.get(name, found)
+        self.extremes[name] = np.stack(
+            [np.minimum(earlier[0], found[0]), np.maximum(earlier[1], found[1])]
+        )
+        self.histograms[name] = self.histograms.get(name, 0) + histogram.count(values.ravel("K"))
+
+    def drop_what_the_sum_loses(self, own: str, other: str) -> None:
+        """Below minus the other addend's peak, a ReLU makes the sum zero whatever the value."""
+        ours, theirs = self.extremes.get(own), self.extremes.get(other)
+        if ours is not None and theirs is not None and ours.shape == theirs.shape:
+            ours[0] = np.maximum(ours[0], -theirs[1])

@@ -1,0 +1,91 @@
+"""How much compute each node holds."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+
+import onnx_ir as ir
+
+from planforge.graph import queries
+
+HEAVY = frozenset(
+    {
+        "Conv",
+        "ConvTranspose",
+        "MatMul",
+        "Gemm",
+        "Einsum",
+        "Attention",
+        "LSTM",
+        "GRU",
+        "MatMulInteger",
+    }
+)
+_NAMES = {
+    "FLOAT16": "fp16",
+    "BFLOAT16": "bf16",
+    "INT8": "int8",
+    "UINT8": "int8",
+    "FLOAT8E4M3FN": "fp8",
+    "INT4": "int4",
+    "UINT4": "int4",
+}
+
+
+def multiply_accumulates(node: ir.Node, shape_of: Callable[[ir.Value], tuple[int, ...]]) -> float:
+    first, *others = (shape_of(value) for value in queries.present_inputs(node)[:3])
+    results, second = math.prod(shape_of(node.outputs[0])), others[0] if others else ()
+    match queries.op(node):
+        case "Conv":
+            return results * math.prod(second[1:])
+        case "ConvTranspose":
+            return math.prod(first) * math.prod(second[1:])
+        case "Gemm" if node.attributes.get_int("transA", 0):
+            return results * first[0]
+        case "Attention":
+            return 2 * results * second[-2]
+        case "LSTM" | "GRU":
+            return math.prod(first[:2]) * sum(map(math.prod, others))
+    return results * math.prod(first[-1:])
+
+
+def shares(
+    model: ir.Model,
+    work: Mapping[str, float],
+    by_flag: str | None = None,
+    in_fp32: Collection[ir.Node] = (),
+) -> dict[str, float]:
+    """The share of multiply-accumulates in each precision, or of nodes in a graph without any.
+
+    `by_flag` is the precision that a builder's flag gives to float nodes other than `in_fp32`.
+    """
+    nodes = [
+        node for node in queries.data_nodes(model) if queries.op(node) not in queries.CONTROL_FLOW
+    ]
+    # Calibration cannot see into subgraphs, so a node there counts as much as its weights.
+    weights = {
+        node: work.get(queries.name_of(node))
+        or max(
+            (v.const_value.size for v in queries.present_inputs(node) if v.const_value), default=1
+        )
+        for node in nodes
+        if queries.op(node) in HEAVY
+    } or {n: 1 for n in nodes if n.op_type != "Cast" and queries.is_float(n.outputs[0])}
+    totals: dict[str, float] = {}
+    for node, weight in weights.items():
+        name = _precision_of(node)
+        name = by_flag if by_flag and name == "fp32" and node not in in_fp32 else name
+        totals[name] = totals.get(name, 0) + weight
+    whole = sum(totals.values())
+    return {name: total / whole for name, total in sorted(totals.items())} or {"fp32": 1.0}
+
+
+def _precision_of(node: ir.Node) -> str:
+    """A product is as low as its weight."""
+    value = queries.input_at(node, 1) if queries.op(node) in HEAVY else None
+    value = node.outputs[0] if value is None else value
+    while (producer := value.producer()) and queries.op(producer) in (
+        "DequantizeLinear",
+        "Transpose",
+    ):
+        value = queries.present_inputs(producer)[0]
+    return _NAMES.get(value.dtype.name if value.dtype else "", "fp32")

@@ -1,0 +1,59 @@
+"""A short series of graphs for one precision, from everything low to nearly everything safe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from planforge.io import records
+
+# The share of the error, squared, that each further rung may leave.
+_ERROR_LEFT = (0.6, 0.35, 0.15, 0.05, 0.01)
+RUNGS = len(_ERROR_LEFT) + 1
+_LEAST_WORK_LEFT = 0.1
+
+
+@dataclass(frozen=True)
+class Group:
+    nodes: tuple[str, ...]
+    error: float  # the outputs' relative error when these nodes alone are low
+    work: float  # their share of the compute
+
+
+@dataclass(frozen=True)
+class Ladder:
+    knobs: dict[str, str] = field(default_factory=dict)  # the values that simulated best
+    groups: tuple[Group, ...] = ()  # the most harm for the least compute first
+    rungs: tuple[int, ...] = (0,)  # how many of the groups each keeps high
+
+    def high(self, rung: int, precision: str) -> dict[str, str]:
+        return {
+            node: f"in {precision}, its group alone puts a {group.error:.2%} error on the outputs"
+            for group in self.groups[: self.rungs[rung]]
+            for node in group.nodes
+        }
+
+    def culprits(self, rung: int) -> list[Group]:
+        """The groups that are still low on `rung` and cause most of its error, the worst first."""
+        low = sorted(self.groups[self.rungs[rung] :], key=lambda group: -group.error)
+        return [group for group in low[:8] if group.error >= low[0].error / 3]
+
+
+def build(knobs: dict[str, str], groups: Sequence[Group]) -> Ladder:
+    """Errors of separate groups are taken to add up in their squares."""
+    order = sorted(groups, key=lambda group: -(group.error**2) / (group.work + 1e-3))
+    squares, work = [group.error**2 for group in order], sum(group.work for group in order)
+    rungs = [0]
+    for allowed in _ERROR_LEFT:
+        count = next(n for n in range(len(order) + 1) if sum(squares[n:]) <= allowed * sum(squares))
+        count = max(count, rungs[-1] + 1)  # one overwhelming group must not use up every rung
+        if count < len(order) and sum(g.work for g in order[count:]) >= _LEAST_WORK_LEFT * work:
+            rungs.append(count)
+    return Ladder(knobs, tuple(order), tuple(rungs))
+
+
+def read_ladders(folder: Path) -> dict[str, Ladder]:
+    return records.read(dict[str, Ladder], folder / "ladders.json")
+
+
+def write_ladders(folder: Path, ladders: dict[str, Ladder]) -> None:
+    records.write(folder / "ladders.json", ladders)

@@ -1,0 +1,1 @@
+"""Graph changes that a search may switch on. Each is one module."""

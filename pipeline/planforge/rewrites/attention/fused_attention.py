@@ -1,0 +1,131 @@
+"""Attention as PyTorch and timm export it, rewritten into ONNX Runtime's fused ops."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from planforge.graph import bounds, cleanup, queries
+from planforge.graph.edit import Editor
+from planforge.rewrites.attention import lean_masks, projections
+
+_DOMAIN = "com.microsoft"
+_SWAP_HEADS = (0, 2, 1, 3)  # [batch, heads, sequence, width] <-> [batch, sequence, heads, width]
+_Masks = dict[object, ir.Value]  # at their full size, for the layers that can share them
+
+
+def fuse(model: ir.Model, packed: bool) -> None:
+    """With `packed`, self-attention takes its three projections in, as one product."""
+    cleanup.infer_types(model)
+    editor, masks = Editor(model), _Masks()
+    for node in list(model.graph.all_nodes()):
+        if queries.op(node) == "Softmax":
+            _fuse_at(editor, node, packed, masks)
+    editor.finish()
+    common.TopologicalSortPass()(model)  # a shared mask was placed for the first layer found
+
+
+def _scores(value: ir.Value) -> tuple[ir.Node, float, ir.Value | None] | None:
+    """The product of queries and keys, its scale, and the mask that is added to it."""
+    added = value.producer()
+    terms = queries.present_inputs(added) if added and queries.op(added) == "Add" else None
+    for term, mask in [terms, terms[::-1]] if terms else [(value, None)]:
+        product, factor = queries.unscaled(term)
+        if (node := product.producer()) and queries.op(node) == "MatMul":
+            return node, factor, mask
+    return None
+
+
+def _mixing(weights: ir.Value) -> ir.Node | None:
+    """The product with the values."""
+    weights = lean_masks.nan_guard(weights) or weights
+    node = queries.sole_consumer(weights)
+    return node if node and queries.op(node) == "MatMul" and node.inputs[0] is weights else None
+
+
+def _fuse_at(editor: Editor, softmax: ir.Node, packed: bool, masks: _Masks) -> None:
+    found, mixing = _scores(queries.present_inputs(softmax)[0]), _mixing(softmax.outputs[0])
+    if found is None or mixing is None or softmax.attributes.get_int("axis", -1) not in (-1, 3):
+        return
+    product, scale, mask = found
+    (query, query_scale), (key, key_scale) = map(queries.unscaled, queries.present_inputs(product))
+    value, dtype = queries.present_inputs(mixing)[1], query.dtype
+    shapes = [tensor.shape for tensor in (query, key, value)]
+    if dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16) or any(
+        s is None or len(s) != 4 for s in shapes
+    ):
+        return
+    known = {shape[1] for shape in shapes if shape is not None and isinstance(shape[1], int)}
+    if len(known) != 1:  # unknown, or keys that are shared between heads
+        return
+    heads = known.pop()
+
+    def reshape(tensor: ir.Value, *sizes: int) -> ir.Value:
+        return editor.before(
+            mixing, "Reshape", tensor, editor.constant("heads", np.array(sizes)), dtype=dtype
+        )
+
+    orders = ((query, _SWAP_HEADS), (key, (0, 3, 1, 2)), (value, _SWAP_HEADS))
+    if packed and (inputs := _packed_inputs(editor, mixing, orders, heads)):
+        op_type, sequences = "Attention", [inputs[0]] * 2
+    else:
+        inputs = [reshape(_transposed(editor, mixing, *pair), 0, 0, -1) for pair in orders]
+        op_type, sequences = "MultiHeadAttention", inputs[:2]
+    if mask is not None:
+        length = query.shape[2] if query.shape else None
+        shared = op_type == "Attention" and length != ir.SymbolicDim(None)
+        use = (mask, mixing.graph, length) if shared else mixing
+        if use not in masks:
+            masks[use] = _at_full_size(editor, mixing, mask, sequences)
+        inputs += [None, None, masks[use]]
+    editor.model.opset_imports[_DOMAIN] = 1
+    attributes = {"num_heads": heads, "scale": float(scale * query_scale * key_scale)}
+    fused = editor.before(mixing, op_type, *inputs, dtype=dtype, domain=_DOMAIN, **attributes)
+    guarded = mixing.inputs[0] is not softmax.outputs[0]
+    if guarded and mask is not None and not lean_masks.leaves_finite(mask, bounds.Analysis()):
+        # A row of NaN weights makes a row of NaN results, so the guard can follow the product.
+        undefined = editor.before(mixing, "IsNaN", fused, dtype=ir.DataType.BOOL)
+        zero = editor.constant("zero", np.zeros((), dtype.numpy()))
+        fused = editor.before(mixing, "Where", undefined, zero, fused, dtype=dtype)
+    result, split = mixing.outputs[0], reshape(fused, 0, 0, heads, -1)
+    after = queries.sole_consumer(result)
+    if after and queries.op(after) == "Transpose" and queries.order(after) == _SWAP_HEADS:
+        editor.supersede(after.outputs[0], split)
+    else:
+        editor.supersede(result, _transposed(editor, mixing, split, _SWAP_HEADS))
+
+
+def _transposed(
+    editor: Editor, anchor: ir.Node, value: ir.Value, order: tuple[int, ...]
+) -> ir.Value:
+    """Merges with the transposes that made `value`, which usually cancels them all."""
+    value, order = queries.before_transposes(value, order)
+    if order == (0, 1, 2, 3):
+        return value
+    return editor.before(anchor, "Transpose", value, dtype=value.dtype, perm=list(order))
+
+
+def _packed_inputs(
+    editor: Editor, anchor: ir.Node, orders: Sequence[tuple[ir.Value, tuple[int, ...]]], heads: int
+) -> list[ir.Value | None]:
+    """Empty unless three layers of one size read the same tensor."""
+    found = list(filter(None, (projections.behind(*pair, heads) for pair in orders)))
+    if len(found) < 3 or len({(one.source, one.weights.shape) for one in found}) > 1:
+        return []
+    weights, bias = (
+        np.hstack([one.weights for one in found]),
+        np.hstack([one.bias for one in found]),
+    )
+    constants = (editor.constant(f"{anchor.name}/packed", array) for array in (weights, bias))
+    return [found[0].source, *constants]
+
+
+def _at_full_size(
+    editor: Editor, anchor: ir.Node, mask: ir.Value, sequences: Sequence[ir.Value | None]
+) -> ir.Value:
+    """The fused ops broadcast a mask over batches and heads only."""
+    lengths = [editor.before(anchor, "Shape", tensor, start=1, end=2) for tensor in sequences]
+    ones = editor.constant("ones", np.array([1, 1]))
+    size = editor.before(anchor, "Concat", ones, *lengths, axis=0)
+    return editor.before(anchor, "Expand", mask, size, dtype=mask.dtype)

@@ -1,0 +1,107 @@
+"""Attention masks without what an exporter adds to them.
+
+A fused attention kernel reads the whole mask for each head. So a mask of zeros is dropped, and
+one that only repeats a row is left to broadcasting.
+"""
+
+import math
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from planforge.graph import bounds, queries
+from planforge.graph.edit import Editor
+
+_ELEMENTWISE = frozenset({"And", "Cast", "Mul", "Not", "Sub", "Where"})
+_FP16_ROOM = 5e4  # added to the least FP16 number, a score of -16 already overflows
+
+
+def can_gain(model: ir.Model) -> bool:
+    known, masks = bounds.Analysis(), [mask for _, _, mask in _masked(model)]
+    return any(known.of(mask) == (0, 0) for mask in masks) or any(
+        _without_repeats(node, known) for node in _makers(model, masks)
+    )
+
+
+def simplify(model: ir.Model) -> None:
+    editor, known, sites = Editor(model), bounds.Analysis(), list(_masked(model))
+    lean: dict[ir.Value, ir.Value] = {}
+    for node in _makers(model, [mask for _, _, mask in sites]):
+        result, inputs = node.outputs[0], queries.present_inputs(node)
+        if source := _without_repeats(node, known):
+            lean[result] = lean.get(source, source)
+        elif any(value in lean for value in inputs):
+            inputs = [lean.get(value, value) for value in inputs]
+            lean[result] = editor.before(
+                node, node.op_type, *inputs, dtype=result.dtype, **node.attributes
+            )
+    for softmax, scores, mask in sites:
+        guarded = nan_guard(softmax.outputs[0])
+        if guarded and leaves_finite(mask, known):
+            for reader, index in list(guarded.uses()):
+                reader.replace_input_with(index, softmax.outputs[0])
+        if known.of(mask) != (0, 0):
+            scores = editor.before(softmax, "Add", scores, lean.get(mask, mask))
+            added = queries.present_inputs(softmax)[0]
+            scores.type, scores.shape = added.type, added.shape
+        softmax.replace_input_with(0, scores)
+    editor.finish()
+
+
+def leaves_finite(mask: ir.Value, known: bounds.Analysis) -> bool:
+    """Whether a score stays finite once masked, so that no row of the softmax is NaN."""
+    limit = _FP16_ROOM if mask.dtype == ir.DataType.FLOAT16 else math.inf
+    return all(abs(end) < limit for end in known.of(mask))
+
+
+def _makers(model: ir.Model, masks: list[ir.Value]) -> list[ir.Node]:
+    """The nodes that make `masks` element by element, in the graph's order."""
+    pending, found = list(masks), set()
+    while pending:
+        node = pending.pop().producer()
+        if node is not None and node not in found and queries.op(node) in {"Expand", *_ELEMENTWISE}:
+            found.add(node)
+            pending += queries.present_inputs(node)[: 1 if node.op_type == "Expand" else None]
+    return [node for node in model.graph.all_nodes() if node in found]
+
+
+def _masked(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Value, ir.Value]]:
+    """Each softmax with its scores, and a mask that is added without making them any larger."""
+    for softmax in [node for node in model.graph.all_nodes() if queries.op(node) == "Softmax"]:
+        added = queries.made_by(softmax.inputs[0], "Add")
+        terms = queries.present_inputs(added) if added else []
+        for scores, mask in zip(terms, terms[::-1], strict=True):
+            if _is_product(scores) and _covers(scores.shape, mask.shape):
+                yield softmax, scores, mask
+                break
+
+
+def _is_product(value: ir.Value) -> bool:
+    return queries.made_by(queries.unscaled(value)[0], "MatMul") is not None
+
+
+def _covers(scores: ir.Shape | None, mask: ir.Shape | None) -> bool:
+    if scores is None or mask is None or len(mask) > len(scores):
+        return False
+    return all(
+        ours != 1 or theirs == 1 for ours, theirs in zip(scores[::-1], mask[::-1], strict=False)
+    )
+
+
+def _without_repeats(node: ir.Node, known: bounds.Analysis) -> ir.Value | None:
+    """The input whose elements this node only repeats."""
+    inputs = queries.present_inputs(node)
+    if queries.op(node) == "And":
+        pairs = zip(inputs, inputs[::-1], strict=True)
+        return next((kept for kept, other in pairs if known.of(other) == (1, 1)), None)
+    return inputs[0] if queries.op(node) == "Expand" else None
+
+
+def nan_guard(weights: ir.Value) -> ir.Value | None:
+    """`weights` once PyTorch has zeroed the NaNs of rows that are all minus infinity."""
+    for guard in queries.consumers(weights):
+        test = queries.made_by(guard.inputs[0], "IsNaN") if queries.op(guard) == "Where" else None
+        widened = queries.made_by(test.inputs[0], "Cast") if test else None
+        if test and (widened or test).inputs[0] is weights is guard.inputs[2]:
+            return guard.outputs[0]
+    return None

@@ -1,0 +1,98 @@
+"""A head that reads only the first or last token: the layers before it can skip the others."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from planforge.graph import queries
+from planforge.graph.edit import Editor
+
+_ELEMENTWISE = frozenset(
+    "Add Cast Clip Div Erf Gelu Identity Mul Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh".split()
+)
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The nodes that treat each token apart, and whose other tokens nothing reads."""
+
+    pick: ir.Node
+    depth: int  # the token axis, counted from the end as broadcasting does
+    nodes: list[ir.Node]
+    entries: list[tuple[ir.Node, int]]  # their inputs that come from elsewhere
+
+
+def tails(model: ir.Model) -> Iterator[Tail]:
+    for node in list(model.graph):
+        # Any other index would be out of range in an operand that is broadcast at run time.
+        if queries.op(node) == "Gather" and queries.scalar(node.inputs[1]) in (0, -1):
+            rank = _rank(node.inputs[0])
+            depth = rank - node.attributes.get_int("axis", 0) % rank if rank else 0
+            tail = _tail(model.graph, node, depth) if depth > 1 else None
+            if tail and any(queries.op(member) == "MatMul" for member in tail.nodes):
+                yield tail
+
+
+def narrow(model: ir.Model) -> None:
+    editor = Editor(model)
+    for tail in tails(model):
+        position = queries.constant(tail.pick.inputs[1])
+        assert position is not None
+        index = editor.constant(f"{tail.pick.name}/token", position.reshape(1))
+        narrowed: dict[ir.Value, ir.Value] = {}
+        for reader, slot in tail.entries:
+            whole = reader.inputs[slot]
+            assert whole is not None and whole.shape is not None
+            if whole.shape[-tail.depth] == 1:
+                continue
+            if whole not in narrowed:
+                name, axis = f"{whole.name}/token", len(whole.shape) - tail.depth
+                gather = editor.node(name, "Gather", [whole, index], whole.dtype, axis=axis)
+                narrowed[whole] = editor.after_definition(whole, gather)
+            reader.replace_input_with(slot, narrowed[whole])
+        for node in tail.nodes:
+            node.outputs[0].shape = None
+
+
+def _rank(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
+def _tail(graph: ir.Graph, pick: ir.Node, depth: int) -> Tail:
+    nodes, wanted = list[ir.Node](), {(pick, 0): None}
+    for node in reversed(graph):
+        uses = [(reader, slot) for value in node.outputs for reader, slot in value.uses()]
+        only_wanted = bool(uses) and all(use in wanted for use in uses)
+        is_inner = len(node.outputs) == 1 and not node.outputs[0].is_graph_output()
+        if only_wanted and is_inner and (slots := _token_inputs(node, depth)):
+            nodes.append(node)
+            for use in uses:
+                del wanted[use]
+            wanted |= dict.fromkeys((node, slot) for slot in slots)
+    return Tail(pick, depth, nodes, list(wanted))
+
+
+def _token_inputs(node: ir.Node, depth: int) -> list[int]:
+    """Those that have the token axis. None, if the node mixes tokens or might."""
+    ranks = {slot: _rank(value) for slot, value in enumerate(node.inputs) if value is not None}
+    if None in ranks.values():
+        return []
+    slots = [slot for slot, rank in ranks.items() if (rank or 0) >= depth]
+    rank = ranks.get(0) or 1
+    match queries.op(node):
+        case "MatMul":
+            return [0] if ranks[1] == 2 else []
+        case "QuantizeLinear" | "DequantizeLinear":
+            return [0] if queries.scalar(node.inputs[1]) is not None else []
+        case "Slice":  # PyTorch exports the colon of `x[:, 0]`
+            cut = queries.constant(queries.input_at(node, 3))
+            return [0] if cut is not None and depth not in rank - cut % rank else []
+        case "LayerNormalization":
+            return slots if rank - node.attributes.get_int("axis", -1) % rank < depth else []
+        case "ReduceMean":
+            axes = queries.reduced_axes(node)
+            within = bool(axes) and all(rank - axis % rank < depth for axis in axes)
+            keeps_rank = node.attributes.get_int("keepdims") != 0
+            return [0] if within and keeps_rank else []
+    return slots if queries.op(node) in _ELEMENTWISE else []

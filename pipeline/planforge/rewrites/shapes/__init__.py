@@ -1,0 +1,1 @@
+"""Rewrites that follow from what is known of shapes."""

@@ -1,0 +1,141 @@
+"""What every way of tuning starts from: the graph writer, the gate, the batches and a worker."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from planforge.accuracy.gate import Gate
+from planforge.accuracy.settings import GateSettings
+from planforge.backends.protocol import EngineSpec
+from planforge.data.batches import batching
+from planforge.data.batches.corners import corners
+from planforge.data.sets.sample_file import SampleFile
+from planforge.data.sets.sample_set import SampleSet
+from planforge.graph.metadata import Export
+from planforge.graph.reference import Reference
+from planforge.io import digests
+from planforge.locating import Locate
+from planforge.precision.apply import Rewriter
+from planforge.precision.calibration.calibrate import Calibration
+from planforge.routes.space import Space
+from planforge.shapes.profile import fixed_dims
+from planforge.shapes.settings import resolve_profiles
+from planforge.tuning import search_cache, worker_pool
+from planforge.tuning.loop import Loop, Progress
+from planforge.tuning.settings import TuneSettings
+from planforge.tuning.target import Target, TargetFolder
+from planforge.tuning.trials import workloads
+from planforge.tuning.trials.engines import EngineStore
+from planforge.tuning.trials.journal import Journal
+from planforge.tuning.trials.results import write_trials
+from planforge.tuning.trials.runner import Runner
+from planforge.variants.content import VariantContent
+from planforge.variants.writer import VariantWriter
+from planforge.workers.client import Worker
+
+
+@dataclass(frozen=True)
+class Job:
+    """The tune stage's inputs."""
+
+    target: Target
+    settings: TuneSettings
+    gate: GateSettings
+    code: str  # a fingerprint of planforge, and of the user's plugins and metrics
+    export: Export
+    selection: SampleSet
+    folder: TargetFolder
+    cache: Path
+    locate: Locate
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Context:
+    job: Job
+    work: Path  # shared by all runs whose measurements would be the same
+    template: EngineSpec
+    gate: Gate
+    writer: VariantWriter
+    batches: SampleFile
+    provenance: dict[str, object]
+
+    def engines(self, space: Space) -> EngineStore:
+        caches = self.job.cache / "timing" / digests.of_value(self.job.target.host.info.platform)
+        return EngineStore(
+            self.work, space, self.template, self.writer, caches, VariantContent(self.writer)
+        )
+
+    @contextlib.contextmanager
+    def loop(self, engines: EngineStore) -> Iterator[Loop]:
+        """Its journal lies in the engines' folder. The trial log is written however it ends."""
+        job, template = self.job, self.template
+        host, settings = job.target.host, job.settings
+        workload = workloads.workload(
+            job.selection.samples,
+            template.signature,
+            template.profiles,
+            self.gate.layout,
+            settings.objective,
+            settings.timing.batches,
+        )
+
+        def runner(worker: Worker) -> Runner:
+            logs = self.work / "logs"
+            return Runner(worker, engines, self.gate, self.batches, workload, settings.timing, logs)
+
+        with worker_pool.assemble(host, settings, runner, job.progress.note) as executor:
+            journal, compiles = (
+                Journal(engines.folder / search_cache.JOURNAL),
+                host.info.dialect.compiles,
+            )
+            loop = Loop(engines, self.gate, executor, journal, settings, job.progress, compiles)
+            try:
+                yield loop
+            finally:
+                write_trials(job.folder.trials, loop.trials.values())
+
+
+@contextlib.contextmanager
+def set_up(job: Job) -> Iterator[Context]:
+    target, model, data = job.target, job.export.facts(), job.selection.facts()
+    host, profiles = target.host, resolve_profiles(target.profiles, model.signature)
+    plugins = tuple(str(job.locate(path).resolve()) for path in target.plugins)
+    template = EngineSpec("", model.signature, profiles, target.options, host.device, plugins)
+    gate = Gate.of(job.gate, model.signature, data.layout, data.class_outputs)
+    calibration = Calibration.read(job.folder.calibration)
+    rewriter = Rewriter(calibration.statistics, host.info.dialect, target.precision.pin)
+    at_risk = target.options.get("refittable") == "on" and "attention" in model.traits
+    writer = VariantWriter(
+        job.export,
+        rewriter,
+        calibration.ladders,
+        fixed_dims(profiles, model.signature),
+        plain_gemms=at_risk and not host.info.dialect.refits_transposed,
+    )
+    provenance: dict[str, object] = {
+        "model": {"sha256": model.sha256, "source": model.source},
+        "selection": {"sha256": data.sha256, "samples": data.samples},
+        "calibration": calibration.summary(job.folder.calibration),
+    }
+    # Everything that a measurement depends on, other than its route and its graph variant.
+    inputs = [model.sha256, data, profiles, template.knobs, rewriter.pinned, host.info, job.code]
+    inputs += [gate.measured, job.settings.timing, job.settings.objective]
+    with search_cache.search_folder(job.cache, digests.of_value(inputs), job.progress.note) as work:
+        batches = SampleFile(work / "batches.bin")
+        try:
+            _write_batches(job, template, batches)
+            yield Context(job, work, template, gate, writer, batches, provenance)
+        finally:
+            batches.path.unlink(missing_ok=True)
+
+
+def _write_batches(job: Job, template: EngineSpec, file: SampleFile) -> None:
+    """Also finds out, before any build, whether the profiles fit the model and the samples."""
+    samples, layout = job.selection.samples, job.selection.facts().layout
+    reference = Reference(job.export.runnable)
+    fitted = batching.batches(samples, template.profiles, layout)
+    file.write(batching.with_expected(batch, reference) for batch in fitted)
+    for _ in corners(samples, template.profiles, layout, reference):
+        pass

@@ -1,0 +1,112 @@
+"""Graph variants and built engines, kept only while a search may still need them."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from planforge.backends.protocol import BuildRequest, EngineSpec
+from planforge.graph.metadata import Variant
+from planforge.io import digests, folders, hash_cache, records
+from planforge.routes.knob import Layer
+from planforge.routes.route import Route
+from planforge.routes.space import Space
+from planforge.workers.client import Worker
+
+WriteVariant = Callable[[Mapping[str, str], Path], Variant]
+_WRITING = threading.Lock()  # one graph at a time: each takes the model's size in memory, or more
+
+
+@dataclass(frozen=True)
+class Built:
+    sha256: str
+    size: int
+    variant: Variant
+    seconds: float
+
+
+@dataclass(frozen=True)
+class EngineStore:
+    folder: Path
+    space: Space
+    template: EngineSpec  # its knobs hold for every route
+    write_variant: WriteVariant
+    timing_caches: Path
+    # What decides a variant's bytes. A knob may not: a rung names other nodes on another ladder.
+    graph_content: Callable[[Mapping[str, str]], object] = dict
+
+    def key(self, route: Route, *layers: Layer) -> str:
+        """Names the route's graph together with its knobs of these layers."""
+        graph = self.graph_content(self.space.part(route, "graph"))
+        return digests.of_value([graph, self.space.part(route, *layers)])
+
+    def _graph_folder(self, route: Route) -> Path:
+        return self.folder / "graphs" / self.key(route)
+
+    def _engine_folder(self, route: Route) -> Path:
+        """Routes that differ only in runtime knobs share it."""
+        return self.folder / "engines" / self.key(route, "builder", "compiler")
+
+    def same_engine(self, one: Route, other: Route) -> bool:
+        return self._engine_folder(one) == self._engine_folder(other)
+
+    def has_graph(self, route: Route) -> bool:
+        return self._graph_folder(route).exists()
+
+    def spec(self, route: Route) -> EngineSpec:
+        files = str(self._engine_folder(route) / "files")
+        return replace(self.template, folder=files, knobs=self.template.knobs | dict(route))
+
+    def find(self, route: Route) -> Built | None:
+        record = self._engine_folder(route) / "built.json"
+        return records.read(Built, record) if record.exists() else None
+
+    def variant(self, route: Route) -> Variant:
+        folder = self._graph_folder(route)
+        if not folder.exists():
+            with _WRITING:
+                if not folder.exists():
+                    self._write_graph(route, folder)
+        return records.read(Variant, folder / "variant.json")
+
+    def _write_graph(self, route: Route, folder: Path) -> None:
+        with folders.atomic(folder) as partial:
+            variant = self.write_variant(self.space.part(route, "graph"), partial / "files")
+            records.write(partial / "variant.json", variant)
+            hash_cache.of_each_file(partial / "files")  # now, while the GPU may be busy
+
+    def request(self, route: Route) -> BuildRequest:
+        variant = self.variant(route)
+        # Whether a timing cache's keys cover the compiler's knobs is not documented.
+        cache_name = digests.of_value([self.space.part(route, "compiler"), self.template.knobs])
+        return BuildRequest(
+            str(self._graph_folder(route) / "files"),
+            self.spec(route),
+            variant.node_names,
+            variant.reduced_precisions,
+            variant.keep_fp32,
+            str(self.timing_caches / f"{cache_name}.cache"),
+        )
+
+    def build(self, route: Route, worker: Worker) -> Built:
+        start, request = time.monotonic(), self.request(route)
+        with folders.atomic(self._engine_folder(route)) as partial:
+            files = partial / "files"
+            files.mkdir()
+            worker.build(replace(request, engine=replace(request.engine, folder=str(files))))
+            size = sum(file.stat().st_size for file in files.iterdir())
+            built = Built(
+                digests.of_value(hash_cache.of_each_file(files)),
+                size,
+                self.variant(route),
+                time.monotonic() - start,
+            )
+            records.write(partial / "built.json", built)
+        return built
+
+    def keep_only(self, engines: Collection[Route], graphs: Collection[Route]) -> None:
+        wanted = {*map(self._engine_folder, engines), *map(self._graph_folder, graphs)}
+        for folder in (*self.folder.glob("engines/[!.]*"), *self.folder.glob("graphs/[!.]*")):
+            if folder not in wanted:
+                folders.remove(folder)

@@ -1,0 +1,29 @@
+"""What one try of one route measured."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from planforge.accuracy.score import Score
+from planforge.graph.metadata import Variant
+
+Failure = Literal["refused", "crashed", "timed_out"]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """It holds no verdict: whether the scores pass depends on limits, which may change."""
+
+    route: dict[str, str]
+    seconds: float
+    build_seconds: float = 0.0
+    failure: Failure | None = None
+    message: str = ""
+    engine: str | None = None  # the hash of its files
+    engine_bytes: int = 0
+    device_bytes: int = 0
+    latency_ms: float | None = None
+    noise: float = 0.0  # the relative spread between repeats of the timing
+    dropped: bool = False  # clearly slow after a few timings, so its accuracy was not measured
+    scores: tuple[Score, ...] = ()
+    variant: Variant | None = None
+    deadline_seconds: float | None = None  # that it ran into

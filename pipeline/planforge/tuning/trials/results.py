@@ -1,0 +1,88 @@
+"""What the tune and validate stages hand on."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from planforge.backends.protocol import Platform
+from planforge.errors import PlanforgeError
+from planforge.io import records
+from planforge.runtime.manifest import Estimate, GateResult, Rejection
+from planforge.search.strategy import Status
+from planforge.shapes.profile import Profile
+from planforge.shapes.signature import Signature
+
+TRIAL_LOG_VERSION = 1
+TrialStatus = Status | Literal["slow"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A line of `trials.jsonl`."""
+
+    format_version: int
+    index: int
+    route: dict[str, str]
+    status: TrialStatus
+    latency_ms: float | None
+    seconds: float
+    build_seconds: float
+    engine: str | None
+    gates: tuple[GateResult, ...]
+    message: str
+
+
+def write_trials(path: Path, trials: Iterable[Trial]) -> None:
+    lines = (json.dumps(records.plain(trial)) + "\n" for trial in trials)
+    records.write_atomically(path, "".join(lines).encode())
+
+
+def read_trials(path: Path) -> list[Trial]:
+    try:
+        lines = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+        if any(line["format_version"] > TRIAL_LOG_VERSION for line in lines):
+            raise PlanforgeError(f"{path} is from a later version of planforge. Upgrade.")
+        return [records.parse(Trial, line) for line in lines]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise PlanforgeError(f"{path} is not a trial log ({error!r}). Copy it again.") from None
+
+
+@dataclass(frozen=True)
+class Finalist:
+    folder: str  # within the finalists' folder
+    sha256: str
+    extras: str  # likewise; its files go into the release too
+    route: dict[str, str]
+    changes: dict[str, str]  # the part of `route` that is not at its default
+    latency_ms: float
+    speedup: Estimate | None
+    precision_share: dict[str, float]
+    kept_high: dict[str, str]
+    command: str | None  # how the runtime's own tool builds it
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The finalists, best first."""
+
+    platform: Platform
+    options: dict[str, str]
+    plugins: tuple[str, ...]  # within the finalists' folder
+    signature: Signature
+    profiles: tuple[Profile, ...]
+    default_latency_ms: float | None
+    objective: str
+    samples_per_call: float
+    finalists: tuple[Finalist, ...]
+    provenance: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    winner: Finalist
+    gates: tuple[GateResult, ...]
+    rejected: tuple[Rejection, ...]
+    random_data: bool
+    provenance: dict[str, Any]

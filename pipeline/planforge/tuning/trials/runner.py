@@ -1,0 +1,95 @@
+"""One trial: build, time and score a route in the worker."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from planforge.accuracy.gate import Gate
+from planforge.backends.protocol import Refused, Unavailable
+from planforge.data.sample import Sample
+from planforge.io import digests
+from planforge.routes.route import Route
+from planforge.tuning.trials.engines import EngineStore
+from planforge.tuning.trials.measurement import Failure, Measurement
+from planforge.tuning.trials.settings import TimingSettings
+from planforge.tuning.trials.workloads import Workload
+from planforge.workers.client import Crashed, LoadedEngine, TimedOut, Worker
+
+ENGINE_FAULTS = (Refused, Crashed, TimedOut)
+_LEAST_CALLS = 8
+
+
+@dataclass(frozen=True)
+class Runner:
+    worker: Worker
+    engines: EngineStore
+    gate: Gate
+    batches: Iterable[Sample]
+    workload: Workload
+    timing: TimingSettings
+    logs: Path
+
+    def measure(
+        self, route: Route, too_slow_ms: float, meanwhile: Callable[[], None] = lambda: None
+    ) -> Measurement:
+        """A route that is slower than `too_slow_ms` at first sight is dropped there.
+
+        `meanwhile` is called once this route's graph is written.
+        """
+        start, result = time.monotonic(), Measurement(dict(route), 0.0)
+        try:
+            if (built := self.engines.find(route)) is None:
+                self.engines.variant(route)  # others may use the GPU for now
+            meanwhile()
+            writing = time.monotonic() - start
+            with self.worker.alone_on(self.engines.template.device):
+                start = time.monotonic() - writing  # waiting for a turn spends no budget
+                if built is None:
+                    built = self.engines.build(route, self.worker)
+                    result = replace(result, build_seconds=writing + built.seconds)
+                result = replace(
+                    result, engine=built.sha256, engine_bytes=built.size, variant=built.variant
+                )
+                with self.worker.load(self.engines.spec(route)) as engine:
+                    result = self._examine(engine, result, too_slow_ms)
+            self.worker.take_log()
+        except Unavailable:
+            raise  # no fault of this route
+        except ENGINE_FAULTS as error:
+            result = replace(result, failure=_failure(error), message=self._keep_log(route, error))
+            if isinstance(error, TimedOut):
+                result = replace(result, deadline_seconds=self.worker.deadline_s)
+        return replace(result, seconds=time.monotonic() - start)
+
+    def _examine(
+        self, engine: LoadedEngine, result: Measurement, too_slow_ms: float
+    ) -> Measurement:
+        workload, everything = self.workload, self.workload.everything()
+        engine.stage(workload.feeds)
+        passes = -(-_LEAST_CALLS // len(everything))
+        timings = engine.measure(everything, self.timing.warmup_seconds, 0, max(passes // 2, 1))
+        if workload.latency(timings) > too_slow_ms:
+            return replace(result, latency_ms=workload.latency(timings), dropped=True)
+        timings += engine.measure(everything, 0, self.timing.seconds, max(passes // 2, 1))
+        return replace(
+            result,
+            latency_ms=workload.latency(timings),
+            noise=workload.noise(timings),
+            scores=tuple(self.gate.measure(self.batches, engine.run)),
+            device_bytes=engine.device_memory(),
+        )
+
+    def _keep_log(self, route: Route, error: Exception) -> str:
+        self.logs.mkdir(parents=True, exist_ok=True)
+        text = f"{route!r}\n{error}\n\n{self.worker.take_log()}"
+        (self.logs / f"{digests.of_value(route)[:16]}.log").write_text(text, encoding="utf-8")
+        if isinstance(error, TimedOut):
+            return f"{error} Raise tune.deadline_seconds if that is to be expected."
+        return str(error)
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, Refused):
+        return "refused"
+    return "timed_out" if isinstance(error, TimedOut) else "crashed"

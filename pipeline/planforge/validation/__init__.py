@@ -1,0 +1,1 @@
+"""Judging the finalists on data that tuning never saw."""

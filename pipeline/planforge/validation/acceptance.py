@@ -1,0 +1,170 @@
+"""The validate stage: the finalists' own bytes, in a fresh process, on unseen data."""
+
+import itertools
+import math
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from planforge.accuracy.gate import Gate
+from planforge.accuracy.settings import GateSettings
+from planforge.accuracy.verdicts import closest_miss
+from planforge.backends.protocol import EngineSpec, Unavailable
+from planforge.data.batches import batching
+from planforge.data.batches.corners import corners
+from planforge.data.formats.synthetic import feed_at
+from planforge.data.sample import Sample
+from planforge.data.sets.sample_file import SampleFile
+from planforge.data.sets.sample_set import SampleSet
+from planforge.errors import PlanforgeError
+from planforge.graph.metadata import Export, lowest_precision
+from planforge.graph.reference import Reference
+from planforge.io import digests, records
+from planforge.io.frames import Arrays
+from planforge.precision.sensitivity.ladder import read_ladders
+from planforge.routes.route import Route
+from planforge.runtime import recorded_sample
+from planforge.runtime.manifest import GateResult, Rejection
+from planforge.shapes.profile import Range
+from planforge.shapes.signature import Shape
+from planforge.tuning import advice
+from planforge.tuning.target import Host, TargetFolder
+from planforge.tuning.trials.results import Finalist, Shortlist, Verdict
+from planforge.tuning.trials.runner import ENGINE_FAULTS
+from planforge.workers.client import LoadedEngine
+
+_REPEATED_BATCHES = 4
+_SEED = 0x5A3B1E  # a small one could repeat the user's own generated samples
+
+
+@dataclass(frozen=True)
+class Validation:
+    host: Host
+    gate: GateSettings
+    deadline_seconds: float
+    export: Export
+    acceptance: SampleSet
+    folder: TargetFolder
+    note: Callable[[str], None]
+
+    def run(self) -> Verdict:
+        shortlist, data = records.read(Shortlist, self.folder.shortlist), self.acceptance.facts()
+        reference, samples = Reference(self.export.runnable), self.acceptance.samples
+        derived = dict(corners(samples, shortlist.profiles, data.layout, reference))
+        rejected: list[Rejection] = []
+        attempts: list[list[GateResult]] = []
+        with tempfile.TemporaryDirectory(dir=self.folder.path) as scratch:
+            batches = SampleFile(Path(scratch) / "batches.bin")
+            fitted = batching.batches(samples, shortlist.profiles, data.layout)
+            batches.write(batching.with_expected(batch, reference) for batch in fitted)
+            for finalist in shortlist.finalists:
+                try:
+                    results = self._judge(shortlist, finalist, batches, derived)
+                    reason = "; ".join(str(result) for result in results if not result.passed)
+                except Unavailable:
+                    raise
+                except ENGINE_FAULTS as error:
+                    results, reason = [], str(error) or "the engine failed"
+                if not reason:
+                    provenance = {"acceptance": {"sha256": data.sha256, "samples": data.samples}}
+                    return Verdict(
+                        finalist, tuple(results), tuple(rejected), data.random, provenance
+                    )
+                self.note(f"`{Route(finalist.changes)!r}` failed validation: {reason}")
+                rejected.append(Rejection(finalist.route, reason))
+                attempts.append(results)
+        closest = closest_miss(attempts) or 0
+        raise PlanforgeError(
+            "no finalist passed validation, so nothing is released. The closest miss was "
+            f"`{Route(shortlist.finalists[closest].changes)!r}`: {rejected[closest].reason}.\n"
+            + advice.fix_for(rejected[closest].route, read_ladders(self.folder.calibration))
+        )
+
+    def _judge(
+        self,
+        shortlist: Shortlist,
+        finalist: Finalist,
+        batches: SampleFile,
+        derived: dict[str, Sample],
+    ) -> list[GateResult]:
+        files = self.folder.finalists / finalist.folder
+        if digests.of_folder(files) != finalist.sha256:
+            raise PlanforgeError(f"{files} has changed since it was tuned. Run `dvc checkout`.")
+        spec = EngineSpec(
+            str(files),
+            shortlist.signature,
+            shortlist.profiles,
+            shortlist.options | finalist.route,
+            self.host.device,
+            tuple(str(self.folder.finalists / name) for name in shortlist.plugins),
+        )
+        data, precision = self.acceptance.facts(), lowest_precision(finalist.precision_share)
+        gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
+        worker = self.host.worker(self.deadline_seconds)
+        with worker, worker.load(spec) as engine:
+            # The corners run first, to claim CUDA graphs, and are judged last, like the repeated
+            # batches: state that one shape leaves behind for another shows only on the way back.
+            for batch in derived.values():
+                engine.run(batch.feed)
+            scores = gate.measure(batches, engine.run)
+            results = gate.judge(scores, "acceptance", precision)
+            if any(score.value is None for score in scores):
+                return results
+            gate = gate.for_corners(scores)
+            later = {name: [batch] for name, batch in derived.items()}
+            later["repeat"] = list(itertools.islice(batches, _REPEATED_BATCHES))
+            for name, chosen in later.items():
+                results += gate.judge(gate.measure(chosen, engine.run), name)
+            if all(result.passed for result in results):
+                self._record_sample(shortlist, engine)
+        return results
+
+    def _record_sample(self, shortlist: Shortlist, engine: LoadedEngine) -> None:
+        """A model need not accept random values, so failing here does not stop the release."""
+        feed, path = _synthetic_feed(shortlist), self.folder.path / recorded_sample.SAMPLE_FILE
+        positive = {
+            name: np.asarray(np.abs(array) + 0.5, array.dtype) if array.dtype.kind == "f" else array
+            for name, array in feed.items()
+        }
+        why = "its outputs hold NaN"
+        try:
+            for attempt in (feed, positive):  # logarithms and roots need the second
+                outputs = engine.run(attempt)
+                if not any(np.isnan(array).any() for array in outputs.values()):
+                    return recorded_sample.write(path, attempt, outputs)
+        except ENGINE_FAULTS as error:
+            why = str(error)
+        self.note(f"`verify --run` will have no input, as a synthetic one does not run: {why}")
+        return recorded_sample.write(path, {}, {})
+
+
+def _synthetic_feed(shortlist: Shortlist) -> Arrays:
+    """Random values at the smallest shapes that a profile takes. No sample goes into them."""
+    profile = min(
+        shortlist.profiles, key=lambda p: sum(math.prod(r.min) for r in p.shapes.values())
+    )
+
+    def least(allowed: Range) -> Shape:
+        return tuple(
+            low or min(high, 1) for low, high in zip(allowed.min, allowed.max, strict=True)
+        )
+
+    shapes = {name: least(allowed) for name, allowed in profile.shapes.items()}
+    values = {name: allowed.min for name, allowed in profile.values.items()}
+    return feed_at(shortlist.signature.inputs, shapes, values, _SEED)
+
+
+def metrics(shortlist: Shortlist, verdict: Verdict) -> dict[str, object]:
+    """The content of `metrics.json`, which `dvc metrics` and `dvc exp show` read."""
+    winner, gates = verdict.winner, {}
+    for result in verdict.gates:
+        if result.on == "acceptance":
+            gates[f"{result.output}.{result.title}"] = result.value
+    return {
+        "latency_ms": {"default": shortlist.default_latency_ms, "tuned": winner.latency_ms},
+        "speedup": winner.speedup.value if winner.speedup else None,
+        "gates": gates,
+    }

@@ -1,0 +1,1 @@
+"""The export, a precision and rewrites, as one graph."""

@@ -1,0 +1,1 @@
+"""The process that hosts a backend: here, over ssh, or on Ray."""

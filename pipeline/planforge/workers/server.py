@@ -1,0 +1,194 @@
+"""The inside of a worker process: it answers requests from its pipes until they close."""
+
+import contextlib
+import faulthandler
+import functools
+import gc
+import itertools
+import os
+import signal
+import site
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from planforge.backends.hardware import loaded_libraries
+from planforge.backends.protocol import (
+    Backend,
+    BuildRequest,
+    DeviceFault,
+    EngineSpec,
+    Session,
+    Unavailable,
+)
+from planforge.backends.registry import open_backend
+from planforge.errors import PlanforgeError
+from planforge.io import frames, records
+from planforge.io.frames import Arrays
+from planforge.workers import lifetime
+from planforge.workers.gpu_lock import GpuLock
+
+if TYPE_CHECKING:
+    from planforge.workers.remote_store import RemoteStore
+
+_ON_THE_DEVICE = ("build", "load", "run", "layers", "stage", "measure")
+
+
+class Server:
+    """Each public method is a request. `feeds` holds the arrays that came with it."""
+
+    def __init__(self, backend_name: str, lock: GpuLock) -> None:
+        self._backend_name = backend_name
+        self._lock = lock
+        self._opened: Backend | None = None
+        self._sessions: dict[int, Session] = {}
+        self._staged: dict[int, list[Callable[[], object]]] = {}
+        self.feeds: list[Arrays] = []
+        self.outputs: list[Arrays] = []
+
+    @property
+    def _backend(self) -> Backend:
+        self._opened = self._opened or open_backend(self._backend_name)
+        return self._opened
+
+    @functools.cached_property
+    def _store(self) -> "RemoteStore":
+        from planforge.workers.remote_store import RemoteStore  # it needs a POSIX system
+
+        return RemoteStore()
+
+    def _turn(
+        self, call: str, arguments: dict[str, Any]
+    ) -> contextlib.AbstractContextManager[None]:
+        if call not in _ON_THE_DEVICE:
+            return contextlib.nullcontext()
+        spec = arguments["request"]["engine"] if call == "build" else arguments.get("spec")
+        device = spec["device"] if spec else self._sessions[arguments["handle"]].spec.device
+        return self._lock.during(device)
+
+    def reserve(self, device: int) -> None:
+        self._lock.take(device)
+
+    def release(self) -> None:
+        self._lock.give_up()
+
+    def place(self, name: str, files: dict[str, str]) -> object:
+        return self._store.place(name, files)
+
+    def receive(self, path: str, offset: int, digest: str | None) -> None:
+        self._store.receive(path, offset, self.feeds[0]["block"].tobytes(), digest)
+
+    def collect(self, name: str) -> object:
+        return self._store.collect(name)
+
+    def read(self, path: str, offset: int, size: int) -> None:
+        self.outputs = [{"block": np.frombuffer(self._store.read(path, offset, size), np.uint8)}]
+
+    def forget(self, names: list[str], files: list[str]) -> None:
+        self._store.forget(names, files)
+
+    def installation(self) -> list[str]:
+        """Paths that change when the runtime is installed, removed or upgraded."""
+        packages = [path for path in sys.path if os.path.basename(path).endswith("-packages")]
+        extra = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        paths = [sys.executable, *packages, site.getusersitepackages(), *extra, *loaded_libraries()]
+        return sorted(set(filter(None, paths)))
+
+    def describe(self, device: int) -> object:
+        return self._backend.describe(device)
+
+    def parse(self, request: object) -> None:
+        self._backend.parse(records.parse(BuildRequest, request))
+
+    def build(self, request: object) -> None:
+        self._backend.build(records.parse(BuildRequest, request))
+
+    def load(self, handle: int, spec: object) -> None:
+        self._sessions[handle] = self._backend.load(records.parse(EngineSpec, spec))
+
+    def run(self, handle: int) -> None:
+        self.outputs = [self._sessions[handle].run(feed) for feed in self.feeds]
+
+    def layers(self, spec: object) -> object:
+        with tempfile.TemporaryDirectory() as scratch:
+            parsed = records.parse(EngineSpec, spec)
+            session = self._backend.load(replace(parsed, max_cuda_graphs=0, profile_to=scratch))
+            with contextlib.closing(session):
+                return session.layers(self.feeds[0])
+
+    def command(self, request: object) -> str | None:
+        return self._backend.command(records.parse(BuildRequest, request))
+
+    def device_memory(self, handle: int) -> int:
+        return self._sessions[handle].device_memory()
+
+    def stage(self, handle: int) -> None:
+        """Puts the feeds on the device and runs each once, so no timing sees a first call."""
+        calls = self._staged[handle] = [self._sessions[handle].stage(feed) for feed in self.feeds]
+        for call in calls:
+            call()
+
+    def measure(
+        self, handle: int, positions: list[int], warmup_s: float, seconds: float, passes: int
+    ) -> list[tuple[int, float]]:
+        """Times the staged calls at `positions` in turn, for at least `passes` and `seconds`."""
+        calls, clock = self._staged[handle], time.perf_counter
+        end, turns = clock() + warmup_s, itertools.cycle(positions)
+        while clock() < end:
+            calls[next(turns)]()
+        timings: list[tuple[int, float]] = []
+        end = clock() + seconds
+        gc.disable()
+        try:
+            while len(timings) < passes * len(positions) or clock() < end:
+                for position in positions:
+                    start = clock()
+                    calls[position]()
+                    timings.append((position, (clock() - start) * 1000))
+        finally:
+            gc.enable()
+        return timings
+
+    def unload(self, handle: int) -> None:
+        self._staged.pop(handle, None)
+        self._sessions.pop(handle).close()
+
+
+def _answer(server: Server, request: dict[str, Any]) -> dict[str, Any]:
+    call, arguments = request["call"], request["arguments"]
+    try:
+        with server._turn(call, arguments):
+            return {"result": records.plain(getattr(server, call)(**arguments))}
+    except Unavailable as error:
+        return {"error": "unavailable", "message": str(error)}
+    except (DeviceFault, MemoryError) as error:
+        return {"error": "crashed", "message": str(error) or "the worker ran out of memory."}
+    except PlanforgeError as error:
+        return {"error": "refused", "message": str(error)}
+    except OSError as error:
+        return {"error": "system", "message": str(error)}
+    except Exception:
+        return {"error": "bug", "message": traceback.format_exc()}
+
+
+def serve(backend_name: str, replies: IO[bytes]) -> None:
+    faulthandler.enable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    # Reading would notice a closed pipe only after a build, which can last for minutes.
+    lifetime.end_with_parent()
+    lifetime.end_with_input()
+    lock = GpuLock(backend_name, lambda waiting: frames.write(replies, {"waiting": waiting}))
+    server = Server(backend_name, lock)
+    while True:
+        try:
+            request, server.feeds = frames.read(sys.stdin.buffer)
+        except EOFError:
+            os._exit(0)  # runtimes can crash or hang while the interpreter tears them down
+        server.outputs = []
+        frames.write(replies, _answer(server, request), server.outputs)
