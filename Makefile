@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: release test lint
+.PHONY: release test test-all lint
 
 release: .venv/.installed
 	"$(BIN)/planforge" build
 
 test: .venv/.dev
-	"$(BIN)/pytest" -q -n 2 --dist loadfile
+	"$(BIN)/pytest" -q -n 2 --dist loadfile -m 'not extended'
+
+test-all: test .venv/.dev-all
+	"$(BIN)/pytest" -q -n 2 --dist loadfile -m extended
 
 lint: .venv/.dev
 	"$(BIN)/ruff" check .
@@ -23,4 +26,8 @@ lint: .venv/.dev
 
 .venv/.dev: .venv/.installed
 	"$(BIN)/pip" install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+.venv/.dev-all: .venv/.dev
+	"$(BIN)/pip" install --quiet -c constraints.txt -e '.[dev-all]'
 	touch $@

@@ -1,6 +1,6 @@
 import pytest
 
-from support import runtimes
+from support import runtimes, shortcuts
 
 
 def pytest_runtest_setup(item):
@@ -12,3 +12,10 @@ def pytest_runtest_setup(item):
 def _outside_any_project(monkeypatch):
     for name in ("DVC_ROOT", "PLANFORGE_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _shortcuts():
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.install(patch)
+        yield

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from planforge.routes.knob import Knob
 from planforge.routes.route import Route
 from planforge.routes.space import Axis, Space
-from planforge.search import selection
+from planforge.search.comparison import ROUNDS
 from planforge.search.strategy import Outcome
 
 from . import tuner
@@ -18,9 +18,7 @@ GAIN = 1.05
 _REPEATS = 5  # timings of the default route, from which the noise is estimated
 
 
-def claimed(
-    name: str, seed: int, gain: float, widen: bool = True, rounds: int = selection.ROUNDS
-) -> bool:
+def claimed(name: str, seed: int, gain: float, widen: bool = True, rounds: int = ROUNDS) -> bool:
     """With a `gain` above 1, one route has it, and only shipping that route counts."""
     chance = random.Random(f"claims {seed}")
     values = tuple(map(str, range(ROUTES)))
@@ -44,8 +42,8 @@ def report(seeds: dict[str, range]) -> Iterator[str]:
     yield f"Simulated: {ROUTES} routes with {NOISE:.0%} noise on every timing.\n"
     yield "| Search | Finalists | Rounds | Runs | Gain claimed, none there | True 5% gain shipped |"
     yield "|---" * 6 + "|"
-    rows = [(name, True, selection.ROUNDS) for name in seeds]
-    rows += [("auto", False, selection.ROUNDS), ("auto", True, 10), ("auto", False, 10)]
+    rows = [(name, True, ROUNDS) for name in seeds]
+    rows += [("auto", False, ROUNDS), ("auto", True, 10), ("auto", False, 10)]
     for name, widen, rounds in rows:
         if name not in seeds:
             continue

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import selection, strategies
+from planforge.search.comparison import ROUNDS
 from planforge.search.strategy import Outcome, Search
 
 from .peer import tpe
@@ -41,7 +42,7 @@ def ship(
     jitter: float,
     chance: random.Random,
     noise: float = 0.0,
-    rounds: int = selection.ROUNDS,
+    rounds: int = ROUNDS,
 ) -> Route:
     """The playoff. Each timing is the engine's `latency` with `jitter` on top."""
     routes = selection.finalists(space, outcomes, FINALISTS, noise)

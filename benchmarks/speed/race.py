@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,11 +14,12 @@ from planforge.data.sample import Sample
 from planforge.data.sets.sample_set import SampleSet
 from planforge.io.frames import Arrays
 from planforge.project.workspace import Workspace
+from planforge.search.comparison import interleave
 from planforge.tuning.trials import workloads
 from planforge.tuning.trials.settings import ObjectiveSettings
 from planforge.workers.client import Worker
 
-_ROUNDS, _SECONDS, _WARMUP_SECONDS, _BATCHES = 20, 0.1, 0.02, 16
+_SECONDS, _WARMUP_SECONDS, _BATCHES = 0.1, 0.02, 16
 Timer = Callable[[Sequence[int]], workloads.Timings]  # times the staged feeds at these positions
 
 
@@ -104,10 +104,8 @@ class Race:
 
     def rounds(self, contenders: Mapping[str, Contender]) -> dict[str, list[float]]:
         """In each round all run the same feeds, in a new order."""
-        workload, shuffler = self.workload(), random.Random(0)
+        workload = self.workload()
         timers = {name: one.stage(workload.feeds) for name, one in contenders.items()}
-        rounds: dict[str, list[float]] = {name: [] for name in timers}
-        for turn in range(_ROUNDS):
-            for name in shuffler.sample(list(timers), len(timers)):
-                rounds[name].append(workload.latency(timers[name](workload.part(turn))))
-        return rounds
+        return interleave(
+            list(timers), lambda name, turn: workload.latency(timers[name](workload.part(turn)))
+        )

@@ -26,6 +26,7 @@ def test_the_first_format_still_loads_and_runs():
     assert self_test(RELEASE, KEY, 0) < 1e-5
 
 
+@pytest.mark.extended
 def test_the_loader_installs_and_runs_on_python_3_10_alone(tmp_path):
     clean, scripts = {"PYTHONPATH": ""}, tmp_path / "venv/bin"
     command(tmp_path, programs.require("python3.10"), "-m", "venv", "venv", **clean)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from planforge.losses import relative_error
-from planforge.precision.apply import Recipe
+from planforge.precision.recipe import Recipe
 from planforge.precision.sensitivity.simulation import simulator
 from support import graphs
 from support.variants import CPU, TYPED, WEAKLY_TYPED, Calibrated

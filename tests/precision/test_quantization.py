@@ -10,9 +10,9 @@ from planforge.backends.protocol import Refused
 from planforge.data.batches.layout import Layout
 from planforge.data.sample import Row, Sample
 from planforge.losses import relative_error
-from planforge.precision.apply import Recipe
 from planforge.precision.calibration import histogram
 from planforge.precision.calibration.observing import observe
+from planforge.precision.recipe import Recipe
 from planforge.precision.sensitivity import group_errors
 from planforge.precision.sensitivity.simulation import simulator
 from support import graphs

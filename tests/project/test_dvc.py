@@ -84,6 +84,7 @@ def commit(project):
     command(project.folder, "git", "commit", "--quiet", "-m", "Build")
 
 
+@pytest.mark.extended
 def test_a_clone_pulls_from_s3_and_rebuilds_nothing(project, tmp_path):
     pytest.importorskip("dvc_s3")
     with s3.server(tmp_path / "s3", "builds") as options:
@@ -131,6 +132,7 @@ def test_one_target_builds_where_others_cannot(project):
     assert "Running stage 'tune@" not in done.stdout
 
 
+@pytest.mark.extended
 def test_a_queued_sweep_shows_latency_speedup_and_accuracy(project):
     commit(project)
     before, metrics = project.manifest, "build/main/metrics.json"

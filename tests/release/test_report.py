@@ -85,6 +85,7 @@ def built(tmp_path_factory):
     return project.build()
 
 
+@pytest.mark.extended
 def test_a_search_is_told_in_full(built, tmp_path):
     page, phone = browse(built.release, tmp_path)
     text, timed = page["text"], [trial for trial in built.trials if trial["latency_ms"]]
@@ -108,6 +109,7 @@ def test_a_search_is_told_in_full(built, tmp_path):
         assert (view["foreign"], view["fetched"], view["overflow"]) == (0, 0, False)
 
 
+@pytest.mark.extended
 def test_a_replay_says_what_it_reached_and_claims_no_speedup(built, tmp_path, capsys):
     project = built.copy(tmp_path / "project")
     shutil.copytree(project.release, project.folder / "earlier")

@@ -44,14 +44,14 @@ class Rewritten:
 )
 def test_a_mask_keeps_only_what_can_vary(tmp_path, keep, shape, precision):
     result = Rewritten(tmp_path, spelt.attention(keep=keep), precision, lean_masks="on")
-    assert "bloated_masks" in result.traits
+    assert "lean_masks" in result.traits
     assert result.mask_shape() == shape
 
 
 def test_a_mask_whose_rows_differ_keeps_them(tmp_path):
     proto = spelt.attention(first_row="two", penalty=-3.0)
     result = Rewritten(tmp_path, proto, lean_masks="on")
-    assert "bloated_masks" not in result.traits
+    assert "lean_masks" not in result.traits
     assert result.mask_shape() == (24, 1, 6, 6)
 
 
@@ -176,7 +176,7 @@ def test_projections_that_cannot_be_packed_stay_apart(tmp_path, change):
 def test_patches_are_embedded_by_a_product(tmp_path, precision, dialect):
     proto = spelt.attention(keep=spelt.EVERYTHING, stride=4)
     result = Rewritten(tmp_path, proto, precision, dialect, patch_matmul="on")
-    assert "patch_embedding" in result.traits and "conv" not in result.traits
+    assert "patch_matmul" in result.traits and "conv" not in result.traits
     assert result.ops["Conv"] == 0
 
 
@@ -184,7 +184,7 @@ def test_overlapping_patches_stay_a_convolution(tmp_path):
     result = Rewritten(
         tmp_path, spelt.attention(keep=spelt.EVERYTHING, stride=3), patch_matmul="on"
     )
-    assert "patch_embedding" not in result.traits and "conv" in result.traits
+    assert "patch_matmul" not in result.traits and "conv" in result.traits
     assert result.ops["Conv"] == 1
 
 

@@ -29,14 +29,14 @@ def folded(folder, proto, precision="fp32", tolerance=1e-5):
 )
 def test_a_position_encoding_is_stored(tmp_path, precision, tolerance):
     traits, ops = folded(tmp_path, graphs.positions(), precision, tolerance)
-    assert "invariants" in traits
+    assert "fold_invariants" in traits
     assert not ops & {"CumSum", "Sin", "Cos", "Div", "Reshape"}
 
 
 @pytest.mark.parametrize("axis", [0, -3])
 def test_a_sum_over_the_samples_stays(tmp_path, axis):
     traits, ops = folded(tmp_path, graphs.positions(axis))
-    assert "invariants" not in traits
+    assert "fold_invariants" not in traits
     assert {"CumSum", "Sin"} <= ops
 
 
@@ -45,7 +45,7 @@ def test_what_depends_on_the_input_stays(tmp_path):
                  grown = Exp(peaks)
                  mask = Reshape(grown, grid)"""
     traits, ops = folded(tmp_path, graphs.positions(masking=masking))
-    assert "invariants" not in traits
+    assert "fold_invariants" not in traits
     assert {"CumSum", "Sin"} <= ops
 
 
@@ -101,4 +101,4 @@ def test_a_large_integer_is_not_rounded(tmp_path):
 def test_a_table_of_strings_is_left_alone(tmp_path):
     body = "zeros = Expand(zero, count)  names = Gather(table, zeros)  z = Cast<to=1>(names)"
     proto = ramps(body, "float[N]", zero=0, table=np.array(["1.5", "many"], object))
-    assert "invariants" not in Calibrated(tmp_path, proto, FEED).facts.traits
+    assert "fold_invariants" not in Calibrated(tmp_path, proto, FEED).facts.traits

@@ -32,7 +32,7 @@ def tokens_computed(folder):
 )
 def test_only_the_token_that_is_read_is_computed(tmp_path, norm, token):
     model = Calibrated(tmp_path, token_classifier(norm, token), FEED)
-    assert "token_head" in model.facts.traits
+    assert "one_token" in model.facts.traits
     for dialect in (CPU, TYPED, WEAKLY_TYPED):
         for precision in ("fp32", "fp16", "int8"):
             off, on = (
@@ -58,7 +58,7 @@ def test_only_the_token_that_is_read_is_computed(tmp_path, norm, token):
 )
 def test_tokens_that_something_reads_are_all_kept(tmp_path, changes):
     model = Calibrated(tmp_path, token_classifier(**changes), FEED)
-    assert "token_head" not in model.facts.traits
+    assert "one_token" not in model.facts.traits
     assert tokens_computed(model.variant(CPU, one_token="on")[1]) == 6
 
 
@@ -67,6 +67,7 @@ def test_tokens_that_something_reads_are_all_kept(tmp_path, changes):
     [
         ("fused_gelu", "Gelu", "fp32", 1e-6),
         ("fused_gelu", "Gelu", "fp16", 3e-3),
+        ("gelu_approximation", "FastGelu", "fp32", 3e-4),
         ("gelu_approximation", "Tanh", "fp32", 3e-4),
         ("gelu_approximation", "Tanh", "fp16", 3e-3),
     ],
@@ -81,8 +82,11 @@ def test_tokens_that_something_reads_are_all_kept(tmp_path, changes):
 )
 def test_gelu_is_rewritten_in_any_order(tmp_path, gelu, knob, op, precision, tolerance):
     model = Calibrated(tmp_path, token_classifier(gelu=gelu), FEED)
-    assert "spelt_out_gelu" in model.facts.traits
-    file = model.variant(CPU, precision=precision, **{knob: "on"})[1] / "model.onnx"
+    assert "fused_gelu" in model.facts.traits
+    file = (
+        model.variant(TYPED if op == "Tanh" else CPU, precision=precision, **{knob: "on"})[1]
+        / "model.onnx"
+    )
     assert {"Erf", op} & {node.op_type for node in onnx.load(file).graph.node} == {op}
     expected = graphs.run(token_classifier(), FEED)["y"]
     assert relative_error(graphs.run(file, FEED)["y"], expected) < tolerance
@@ -98,7 +102,16 @@ def test_gelu_is_rewritten_in_any_order(tmp_path, gelu, knob, op, precision, tol
 )
 def test_what_only_resembles_gelu_is_left(tmp_path, gelu):
     model = Calibrated(tmp_path, token_classifier(gelu=gelu), FEED)
-    assert "spelt_out_gelu" not in model.facts.traits
+    assert "fused_gelu" not in model.facts.traits
+
+
+@pytest.mark.parametrize(("dialect", "op"), [(CPU, "FastGelu"), (TYPED, "Tanh")])
+def test_gelu_as_one_node_is_approximated_too(tmp_path, dialect, op):
+    proto = graphs.model("g (float[N,6,64] x) => (float[N,6,64] y) { y = Gelu(x) }", opset=20)
+    model = Calibrated(tmp_path, proto, FEED)
+    file = model.variant(dialect, gelu_approximation="on")[1] / "model.onnx"
+    assert {"Gelu", op} & {node.op_type for node in onnx.load(file).graph.node} == {op}
+    assert 0 < relative_error(graphs.run(file, FEED)["y"], graphs.run(proto, FEED)["y"]) < 1e-3
 
 
 def test_products_stay_integer_at_fixed_shapes_and_take_their_bias(tmp_path):

@@ -5,7 +5,8 @@ from search_rig import axis
 
 from planforge.routes.route import Route
 from planforge.routes.space import Space
-from planforge.search.selection import ROUNDS, finalists, rank
+from planforge.search.comparison import ROUNDS
+from planforge.search.selection import finalists, rank
 from planforge.search.strategy import Outcome
 
 SPACE = Space([axis("half", "graph"), *map(axis, "abc")])

@@ -11,7 +11,13 @@ from planforge.errors import PlanforgeError
 from support import graphs
 from support.projects import Project
 
-torch = pytest.importorskip("torch", reason="needs the `torch` extra")
+pytestmark = pytest.mark.extended
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="needs the `torch` extra")
+
 
 NETS = """
 import torch
@@ -37,7 +43,7 @@ class Branching(Net):
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, torch):
     project = Project(tmp_path)
     project.write("own_nets.py", NETS)
     monkeypatch.syspath_prepend(tmp_path)
@@ -53,7 +59,9 @@ def use(project, module, checkpoint=None):
 
 
 @pytest.mark.parametrize("checkpoint", ["weights.pt", "weights.safetensors"])
-def test_a_module_and_its_checkpoint_reach_a_release_with_the_same_bytes(project, checkpoint):
+def test_a_module_and_its_checkpoint_reach_a_release_with_the_same_bytes(
+    project, torch, checkpoint
+):
     torch.manual_seed(1)
     net = importlib.import_module("own_nets").Net(8).eval()
     if checkpoint.endswith(".pt"):
@@ -86,7 +94,7 @@ class Trap:
 @pytest.mark.parametrize(
     ("content", "message"), [(Trap(), "never loaded"), ({"other": 1}, "does not fit the model")]
 )
-def test_a_bad_checkpoint_is_refused(project, content, message):
+def test_a_bad_checkpoint_is_refused(project, torch, content, message):
     torch.save(content, project.folder / "weights.pt")
     with pytest.raises(PlanforgeError, match=message):
         use(project, "Net", "weights.pt").build(["compose", "export"])

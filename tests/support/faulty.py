@@ -51,14 +51,15 @@ def events(folder, kind):
     return [knobs for event, knobs in lines if event == kind]
 
 
-def _misbehave(folder):
+def server_class(folder):
+    """The inside of such a worker."""
     import numpy as np
 
     from planforge.backends.onnxruntime import cpu_provider
     from planforge.backends.protocol import DeviceFault
     from planforge.routes.knob import Knob
     from planforge.routes.trtexec import read_knobs
-    from planforge.workers import gpu_lock, server
+    from planforge.workers import server
 
     config = json.loads((folder / "rules.json").read_text())
 
@@ -139,20 +140,34 @@ def _misbehave(folder):
         def load(self, spec):
             return Session(spec)
 
-    def measure(self, handle, positions, warmup_s, seconds, passes):
-        knobs = self._sessions[handle].spec.knobs
-        record("measure", knobs)
-        latency = 10 * float(np.prod(rules(knobs, "latency")))
-        time.sleep(sum(rules(knobs, "measure_seconds")))
-        return [(position, latency) for position in positions] * passes
+    class Server(server.Server):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self._opened = Backend()
 
-    cpu_provider.create = lambda name: Backend()
-    server.Server.measure = measure
-    if config["gpus"]:
-        gpu_lock.gpu_name = lambda backend, device: gpu_lock.visible_device(device)
+        def measure(self, handle, positions, warmup_s, seconds, passes):
+            knobs = self._sessions[handle].spec.knobs
+            record("measure", knobs)
+            latency = 10 * float(np.prod(rules(knobs, "latency")))
+            time.sleep(sum(rules(knobs, "measure_seconds")))
+            return [(position, latency) for position in positions] * passes
+
+    return Server
+
+
+def needs_a_process(folder):
+    """To crash, to hang, or to take turns on a GPU."""
+    config = json.loads((folder / "rules.json").read_text())
+    return bool(config["gpus"]) or any(
+        rule.keys() & {"build", "build_seconds"} for rule in config["rules"]
+    )
 
 
 if __name__ == "__main__":
-    _misbehave(Path(sys.argv[1]))
+    from planforge.workers import gpu_lock, server
+
+    server.Server = server_class(Path(sys.argv[1]))
+    if json.loads(Path(sys.argv[1], "rules.json").read_text())["gpus"]:
+        gpu_lock.gpu_name = lambda backend, device: gpu_lock.visible_device(device)
     bootstrap, sys.argv = sys.argv[3], ["-c", *sys.argv[4:]]
     exec(bootstrap)

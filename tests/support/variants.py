@@ -1,6 +1,7 @@
 """A model taken through export, prepare and calibrate, without a project around it."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from planforge.backends.protocol import Dialect
+from planforge.backends.registry import BACKENDS
 from planforge.data.prepare import prepare
 from planforge.data.sets.sample_set import SampleSet
 from planforge.data.settings import DataSettings
@@ -18,10 +20,10 @@ from planforge.sources.export import export
 from planforge.sources.settings import ModelSettings
 from planforge.variants.writer import VariantWriter
 
-TYPED = Dialect(23, ("fp32", "fp16", "bf16", "int8", "fp8", "int4"), compiles=True)
-WEAKLY_TYPED = Dialect(17, ("fp32", "fp16", "int8"), compiles=True)
-CUDA = Dialect(23, ("fp32", "fp16"), ("int4",))
-CPU = Dialect(23, ("fp32", "int8", "int4"), ("fp16",), "unsigned")
+TYPED = Dialect(23, ("fp32", "fp16", "bf16", "int8", "fp8", "int4"), compiles=True, on_gpu=True)
+WEAKLY_TYPED = Dialect(17, ("fp32", "fp16", "int8"), compiles=True, on_gpu=True)
+CUDA = replace(BACKENDS["ort_cuda"].dialect, precisions=("fp32", "fp16"))
+CPU = BACKENDS["ort_cpu"].dialect
 
 
 class Calibrated:

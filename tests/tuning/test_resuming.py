@@ -33,6 +33,7 @@ def story(project):
     return [(trial["route"], trial["status"], trial["latency_ms"]) for trial in project.trials]
 
 
+@pytest.mark.extended
 def test_thirty_kills_change_nothing(tmp_path):
     knobs = {name: ["on", "off"] for name in ("spinning", "prepacking", "memory_arena", "replay")}
     rules = [

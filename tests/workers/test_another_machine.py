@@ -35,6 +35,7 @@ def uploads(monkeypatch):
     return digests
 
 
+@pytest.mark.extended
 def test_a_search_over_ssh_survives_a_dropped_connection(tmp_path, uploads):
     rules = [{"when": OFF, "build": "hang"}, {"when": {"prepacking": "off"}, "latency": 0.5}]
     project = tuned(tmp_path, rules, {"prepacking": ["on", "off"], "spinning": ["on", "off"]})

@@ -18,6 +18,7 @@ BEFORE = ("compose", "export", "prepare", "calibrate")
 OFF = {"spinning": "off"}
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the `ray` extra")
 def test_a_search_outlives_a_node_and_leaves_out_one_that_differs(tmp_path):
     knobs = {name: ["on", "off"] for name in ("memory_arena", "prepacking", "spinning")}

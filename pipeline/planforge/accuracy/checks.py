@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from planforge.accuracy.settings import TASKS, CheckSettings, GateSettings
+from planforge import user_code
+from planforge.accuracy.settings import LOSSES, CheckSettings, GateSettings, parse_slice
+from planforge.accuracy.tasks.registry import TASKS
 from planforge.errors import ConfigError, choices
 from planforge.shapes.signature import Signature, TensorSpec
 
@@ -13,8 +15,7 @@ RELATIVE_LIMIT = 0.01
 # A task score can hide broken values, such as logits that are all twice too large. So the default
 # classification gate also bounds the median error, and the worst one by the graph's precision.
 MEDIAN_DRIFT_LIMIT = 0.35
-DRIFT_LIMITS = {"fp32": RELATIVE_LIMIT, "fp16": 0.1, "bf16": 0.5}
-_CLASS_NAMES = ("logits", "probs", "probabilities")
+_SPELLINGS = {name.lower(): name for name in (*LOSSES, *TASKS)} | {"cos": "cosine"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Check:
     name: str
     # A loss without a limit is measured, but only to size the corner checks.
     settings: CheckSettings
-    by_precision: bool = False  # the limit comes from DRIFT_LIMITS
+    by_precision: bool = False  # the limit is the precision's `drift_limit`
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -41,7 +42,7 @@ def expand(
     settings: GateSettings, signature: Signature, class_outputs: Collection[str]
 ) -> list[Check]:
     checks = [
-        c for name, one in settings.named_checks().items() for c in _bind(name, one, signature)
+        c for name, one in named_checks(settings).items() for c in _bind(name, one, signature)
     ]
     whole_model = any(check.settings.metric == "custom" and not check.outputs for check in checks)
     # A check on a slice says nothing about the rest of its output.
@@ -51,11 +52,14 @@ def expand(
     sliced = [c.outputs for c in checks if c.settings.slice]
     covered |= {outputs[0] for outputs in sliced if outputs and sliced.count(outputs) > 1}
     left = [] if whole_model else [spec for spec in signature.outputs if spec.name not in covered]
-    if {"logits", "pred_boxes"} <= {spec.name for spec in left}:
-        checks += _bind("detection", CheckSettings("detection", TASKS["detection"]), signature)
-        left = [spec for spec in left if spec.name not in ("logits", "pred_boxes")]
+    for metric, task in TASKS.items():
+        for found in task.recognise([spec for spec in left if _is_float(spec)], class_outputs):
+            bound = next(_bind(metric, replace(found, metric=metric, limit=task.limit), signature))
+            checks += [bound, *(_drift(found.output) if found.output else ())]
+            left = [spec for spec in left if spec.name not in bound.outputs]
     for spec in left:
-        checks += _defaults(spec, class_outputs)
+        metric, limit = ("relative", RELATIVE_LIMIT) if _is_float(spec) else ("mismatch", 0.0)
+        checks.append(Check(metric, CheckSettings(metric, limit, spec.name)))
     tasks = [check for check in checks if check.settings.metric in TASKS.keys() - {"detection"}]
     drifting = {check.settings.output for check in checks if check.name == "drift"}
     for spec in signature.outputs:
@@ -83,16 +87,37 @@ def _bind(name: str, check: CheckSettings, signature: Signature) -> Iterator[Che
     yield from (Check(name, replace(check, output=output)) for output in suited)
 
 
-def _defaults(spec: TensorSpec, class_outputs: Collection[str]) -> list[Check]:
-    if not _is_float(spec):
-        return [Check("mismatch", CheckSettings("mismatch", 0.0, spec.name))]
-    has_classes = len(spec.dims) == 2 and isinstance(spec.dims[1], int) and spec.dims[1] > 1
-    if spec.name not in class_outputs and not (has_classes and spec.name.lower() in _CLASS_NAMES):
-        return [Check("relative", CheckSettings("relative", RELATIVE_LIMIT, spec.name))]
-    return [
-        Check(
-            "classification", CheckSettings("classification", TASKS["classification"], spec.name)
-        ),
-        Check("drift", CheckSettings("relative", None, spec.name), by_precision=True),
-        Check("median_drift", CheckSettings("median_relative", MEDIAN_DRIFT_LIMIT, spec.name)),
-    ]
+def _drift(output: str) -> Iterator[Check]:
+    yield Check("drift", CheckSettings("relative", None, output), by_precision=True)
+    yield Check("median_drift", CheckSettings("median_relative", MEDIAN_DRIFT_LIMIT, output))
+
+
+def named_checks(settings: GateSettings) -> dict[str, CheckSettings]:
+    """The checks, each with its metric in the canonical spelling and with a limit."""
+    return {name: _completed(name, check) for name, check in settings.checks.items()}
+
+
+def _completed(name: str, check: CheckSettings) -> CheckSettings:
+    key, written = f"gate.checks.{name}", check.metric or ("custom" if check.function else name)
+    metric = _SPELLINGS.get(written.lower())
+    if metric is None:
+        fix = choices(written, (*LOSSES, *TASKS))
+        raise ConfigError(f"{key}.metric", written, "there is no such metric.", fix)
+    limit = check.limit
+    if metric in LOSSES and (limit is None or limit < 0):
+        problem = "the check needs a limit of 0 or more."
+        raise ConfigError(f"{key}.limit", limit, problem, "give the largest loss allowed.")
+    if metric in LOSSES and check.floor is not None:
+        raise ConfigError(f"{key}.floor", check.floor, "a loss has no floor.", "use `limit`.")
+    if metric in TASKS and limit is None and check.floor is None:
+        limit = TASKS[metric].limit
+    if metric in TASKS and limit is not None and not 0.5 <= limit <= 1:
+        problem = "it is the share of FP32's score to keep."
+        raise ConfigError(f"{key}.limit", limit, problem, "use 0.5 to 1, such as 0.99.")
+    if check.k < 1:
+        raise ConfigError(f"{key}.k", check.k, "it is not positive.", "use 1 or more.")
+    if metric == "custom":
+        user_code.check(f"{key}.function", check.function)
+    for text in (check.slice, check.detection.boxes_slice, check.detection.scores_slice):
+        parse_slice(key, text)
+    return replace(check, metric=metric, limit=limit)

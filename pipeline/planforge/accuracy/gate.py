@@ -7,24 +7,16 @@ from planforge.accuracy import checks, pairing, verdicts
 from planforge.accuracy.checks import Check
 from planforge.accuracy.score import Score, Scorer
 from planforge.accuracy.settings import LOSSES, CheckSettings, GateSettings
-from planforge.accuracy.tasks.classes import Classes
-from planforge.accuracy.tasks.custom import Custom
 from planforge.accuracy.tasks.detections import Detections
-from planforge.accuracy.tasks.retrieval import Embedding, Rank
+from planforge.accuracy.tasks.registry import TASKS
 from planforge.accuracy.worst_sample import WorstSample
 from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
 from planforge.io.frames import Arrays
+from planforge.precision.registry import PRECISIONS
 from planforge.runtime.manifest import GateResult
 from planforge.shapes.signature import Signature
 
-_SCORERS: dict[str | None, type[Scorer]] = {
-    **dict.fromkeys(LOSSES, WorstSample),
-    **dict.fromkeys(("classification", "top_k", "f1"), Classes),
-    "embedding": Embedding,
-    "rank": Rank,
-    "custom": Custom,
-}
 _CORNER_DETECTION_FLOOR = 0.6  # a corner may hold just a few detections
 
 
@@ -71,7 +63,7 @@ class Gate:
     def _scorer(self, check: Check) -> Scorer:
         if check.settings.metric == "detection":
             return Detections(check.name, check.settings, self.on_derived_inputs)
-        return _SCORERS[check.settings.metric](check.name, check.settings)
+        return TASKS.get(str(check.settings.metric), WorstSample)(check.name, check.settings)
 
     def judge(self, scores: Sequence[Score], on: str, precision: str = "fp32") -> list[GateResult]:
         """`precision` is the one that the engine's graph was written in."""
@@ -81,7 +73,7 @@ class Gate:
             check = by_name.get((score.check, score.output))
             settings = check.settings if check else None
             if check and check.by_precision:
-                settings = replace(check.settings, limit=checks.DRIFT_LIMITS.get(precision))
+                settings = replace(check.settings, limit=PRECISIONS[precision].drift_limit)
             if not (settings and settings.metric in LOSSES and settings.limit is None):
                 results.append(
                     verdicts.judge(score, settings, on, self.strict and on == "acceptance")

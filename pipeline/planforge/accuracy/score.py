@@ -1,6 +1,8 @@
 """Measurements of accuracy. They are stored; verdicts are derived from them and the limits."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from planforge.accuracy.settings import CheckSettings, parse_slice
 from planforge.data.sample import Row
 from planforge.errors import ConfigError
 from planforge.io.frames import Array, Arrays
+from planforge.shapes.signature import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -61,3 +64,18 @@ class Scorer:
 
     def scores(self) -> list[Score]:
         raise NotImplementedError
+
+
+class Task(Scorer):
+    """A subclass in any module of `tasks` becomes a metric. Its docstring says what it scores."""
+
+    metric: ClassVar[str]
+    limit: ClassVar[float]  # by default: the share of FP32's score that an engine must keep
+
+    @staticmethod
+    def recognise(outputs: Sequence[TensorSpec], labelled: Collection[str]) -> list[CheckSettings]:
+        """A check for each of these outputs that is beyond doubt this task's.
+
+        `labelled` are those whose largest value tends to be at the sample's label.
+        """
+        return []

@@ -1,23 +1,11 @@
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Literal
 
-from planforge import user_code
-from planforge.errors import ConfigError, choices
+from planforge.errors import ConfigError
 
 LOSSES = ("l0", "l1", "l2", "lInf", "cosine", "relative", "median_relative", "mismatch")
-# Each task with its default limit: the share of FP32's score that the engine must keep.
-TASKS = {
-    "classification": 0.99,
-    "top_k": 0.99,
-    "f1": 0.99,
-    "embedding": 0.999,
-    "rank": 0.98,
-    "detection": 0.95,
-    "custom": 0.99,
-}
-_SPELLINGS = {name.lower(): name for name in (*LOSSES, *TASKS)} | {"cos": "cosine"}
 
 
 @dataclass(frozen=True)
@@ -76,44 +64,11 @@ class GateSettings:
     strict: bool = False
     """Task checks must read `proven` on the acceptance set, not just `not refuted`."""
 
-    def named_checks(self) -> dict[str, CheckSettings]:
-        """The checks, each with its metric in the canonical spelling and with a limit."""
-        return {name: _completed(name, check) for name, check in self.checks.items()}
-
-    def check(self) -> None:
-        self.named_checks()
-
     def code(self) -> dict[str, str]:
         """Config key -> import path."""
         return {
             f"gate.checks.{n}.function": c.function for n, c in self.checks.items() if c.function
         }
-
-
-def _completed(name: str, check: CheckSettings) -> CheckSettings:
-    key, written = f"gate.checks.{name}", check.metric or ("custom" if check.function else name)
-    metric = _SPELLINGS.get(written.lower())
-    if metric is None:
-        fix = choices(written, (*LOSSES, *TASKS))
-        raise ConfigError(f"{key}.metric", written, "there is no such metric.", fix)
-    limit = check.limit
-    if metric in LOSSES and (limit is None or limit < 0):
-        problem = "the check needs a limit of 0 or more."
-        raise ConfigError(f"{key}.limit", limit, problem, "give the largest loss allowed.")
-    if metric in LOSSES and check.floor is not None:
-        raise ConfigError(f"{key}.floor", check.floor, "a loss has no floor.", "use `limit`.")
-    if metric in TASKS and limit is None and check.floor is None:
-        limit = TASKS[metric]
-    if metric in TASKS and limit is not None and not 0.5 <= limit <= 1:
-        problem = "it is the share of FP32's score to keep."
-        raise ConfigError(f"{key}.limit", limit, problem, "use 0.5 to 1, such as 0.99.")
-    if check.k < 1:
-        raise ConfigError(f"{key}.k", check.k, "it is not positive.", "use 1 or more.")
-    if metric == "custom":
-        user_code.check(f"{key}.function", check.function)
-    for text in (check.slice, check.detection.boxes_slice, check.detection.scores_slice):
-        parse_slice(key, text)
-    return replace(check, metric=metric, limit=limit)
 
 
 def parse_slice(key: str, text: str | None) -> tuple[slice | int | EllipsisType, ...]:

@@ -40,6 +40,10 @@ class Platform:
     device: str
     compute_capability: str | None = None
 
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.versions["runtime"].split(".") if part.isdigit())
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -51,6 +55,13 @@ class Dialect:
     quantization: Literal["symmetric", "unsigned"] = "symmetric"  # the Q/DQ form that it fuses
     compiles: bool = False  # a build is slow, and writes its knobs into the engine
     refits_transposed: bool = True  # a refittable engine gets a Gemm's `transB` right
+    on_gpu: bool = False
+    domains: tuple[str, ...] = ()  # of the ops that it has beyond ONNX's own
+
+    @property
+    def kind(self) -> Literal["compiler", "gpu", "cpu"]:
+        """What mostly decides whether a rewrite pays."""
+        return "compiler" if self.compiles else "gpu" if self.on_gpu else "cpu"
 
 
 @dataclass(frozen=True)

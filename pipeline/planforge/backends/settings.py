@@ -2,6 +2,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Literal
 
+from planforge.backends.registry import BACKENDS
 from planforge.errors import ConfigError
 from planforge.routes.knob import Written
 
@@ -16,7 +17,7 @@ class RequirementSettings:
 
 @dataclass(frozen=True)
 class BackendSettings:
-    name: Literal["auto", "tensorrt", "tensorrt_rtx", "ort_cuda", "ort_cpu"] = "auto"
+    name: Literal[("auto", *BACKENDS)] = "auto"  # type: ignore[valid-type]
     """`auto` takes the first of the others that builds and runs a tiny graph."""
     python: str | None = None
     """The interpreter that has the runtime, if it is not the one that runs planforge."""

@@ -49,11 +49,11 @@ def doctor(
 ) -> None:
     """Show the driver, CUDA, cuDNN and runtime versions, and why a backend is unusable."""
     from planforge.backends import hardware
-    from planforge.backends.registry import MODULES
+    from planforge.backends.registry import BACKENDS
     from planforge.cli.display import print_table
     from planforge.project.backend_probe import probe
 
-    probes = [probe(name, python, device)[0] for name in MODULES]
+    probes = [probe(name, python, device)[0] for name in BACKENDS]
     versions = {k: v for p in probes if p.info for k, v in p.info.platform.versions.items()}
     machine = hardware.inventory()
     rows = [

@@ -11,6 +11,7 @@ import typer
 
 from planforge.errors import PlanforgeError, choices
 from planforge.routes import trtexec
+from planforge.routes.knob import Knob
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import strategies
@@ -33,13 +34,24 @@ def knobs(
     from planforge.project.inspection import live_knobs
 
     rows = [
-        (k.name, k.layer, k.default, " ".join(k.values) or "(open)", k.unavailable or k.help)
+        (
+            k.name,
+            k.layer,
+            k.default,
+            " ".join(k.values) or "(open)",
+            _space(k),
+            k.unavailable or k.help,
+        )
         for k in live_knobs(target, backend, python)
         if pattern in k.name or fnmatch.fnmatchcase(k.name, pattern)
     ]
     if not rows:
         raise PlanforgeError(f"no knob matches {pattern!r}. Leave the pattern out to see them all.")
-    print_table(("knob", "layer", "default", "values", ""), rows)
+    print_table(("knob", "layer", "default", "values", "space", ""), rows)
+
+
+def _space(knob: Knob) -> str:
+    return "quick" if knob.offer.quick else "thorough" if knob.offer.thorough else ""
 
 
 def routes(

@@ -8,8 +8,9 @@ from typing import Any
 
 import pydantic
 
+from planforge.accuracy.checks import named_checks
 from planforge.accuracy.settings import GateSettings
-from planforge.backends.registry import MODULES
+from planforge.backends.registry import BACKENDS
 from planforge.backends.settings import BackendSettings
 from planforge.data.settings import DataSettings
 from planforge.errors import ConfigError, PlanforgeError, choices
@@ -48,14 +49,15 @@ def typed(config: Any) -> Settings:
         settings = _ADAPTER.validate_json(json.dumps(config, default=str))
     except pydantic.ValidationError as error:
         raise _explain(error.errors(), config) from None
-    for group in (settings.model, settings.data, settings.tune, settings.gate):
+    for group in (settings.model, settings.data, settings.tune):
         group.check()
+    named_checks(settings.gate)
     check_profiles(settings.profile)
     for name, knobs in settings.space.backends.items():
-        if name not in MODULES:
+        if name not in BACKENDS:
             problem = "there is no such backend."
             raise ConfigError(
-                f"space.backends.{name}", list(knobs), problem, choices(name, MODULES)
+                f"space.backends.{name}", list(knobs), problem, choices(name, BACKENDS)
             )
     return settings
 

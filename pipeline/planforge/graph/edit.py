@@ -51,6 +51,8 @@ class Editor:
         **attributes: Any,
     ) -> ir.Node:
         """A node with one output, not yet in any graph."""
+        if domain:
+            self.model.opset_imports[domain] = 1
         name = self.fresh(wish)
         output = ir.val(self.fresh(f"{name}_output"), dtype, shape)
         return ir.node(op_type, inputs, attributes, domain=domain, outputs=[output], name=name)

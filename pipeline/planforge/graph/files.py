@@ -1,5 +1,8 @@
 """ONNX models on disk."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
@@ -7,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from planforge.backends.protocol import ONNX_FILE
 from planforge.errors import PlanforgeError
+from planforge.graph.reference import Reference
 from planforge.io import folders
 
 # Protobuf stops at 2 GB, and needs several copies of a model in memory well before that.
@@ -78,3 +82,11 @@ def check_side_files(model: ir.Model, folder: Path) -> None:
                 "Fix: put a copy beside the model. If DVC made the link, run "
                 "`dvc config cache.type reflink,copy` and `dvc checkout --relink`."
             )
+
+
+@contextlib.contextmanager
+def scratch_reference(model: ir.Model, origin: Path) -> Iterator[Reference]:
+    """For an edited copy of the model in the folder `origin`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        save_edited(model, origin, Path(scratch))
+        yield Reference(Path(scratch))

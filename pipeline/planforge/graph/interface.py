@@ -3,11 +3,7 @@
 import onnx_ir as ir
 
 from planforge.errors import PlanforgeError
-from planforge.graph import queries
-from planforge.rewrites.activations import gelu
-from planforge.rewrites.attention import lean_masks, one_token
-from planforge.rewrites.convolution import patch_matmul
-from planforge.rewrites.shapes import fold_invariants
+from planforge.graph import patch_embeddings, queries
 from planforge.shapes.signature import Signature, TensorSpec
 
 # For each op, the inputs whose values set the shape of its result.
@@ -26,8 +22,6 @@ _SHAPE_ARGUMENTS = {
 }
 _TRAITS = {
     "conv": {"Conv", "ConvTranspose"},
-    "matmul": {"MatMul", "Gemm", "Einsum"},
-    "gelu": {"Gelu", "Erf", "BiasGelu"},
     "layer_norm": {"LayerNormalization", "SkipLayerNormalization"},
     "attention": {"Attention", "MultiHeadAttention", "GroupQueryAttention"},
     "quantized": {"DequantizeLinear"},
@@ -97,7 +91,7 @@ def _shaping_inputs(model: ir.Model) -> set[ir.Value]:
 
 def traits(model: ir.Model) -> tuple[str, ...]:
     nodes = list(model.graph.all_nodes())
-    embeddings = {embedding.conv for embedding in patch_matmul.find(model)}
+    embeddings = {embedding.conv for embedding in patch_embeddings.find(model)}
     ops = {node.op_type for node in nodes if node not in embeddings}
     found = {trait for trait, members in _TRAITS.items() if ops & members}
     for value in _shaping_inputs(model):
@@ -112,14 +106,7 @@ def traits(model: ir.Model) -> tuple[str, ...]:
             found.add("layer_norm")
         if queries.op(node) == "Softmax" and _feeds_matmul(node.outputs[0], steps=4):
             found.add("attention")
-    patterns = {
-        "spelt_out_gelu": any(gelu.spelt_out(model)),
-        "token_head": any(one_token.tails(model)),
-        "bloated_masks": lean_masks.can_gain(model),
-        "invariants": fold_invariants.can_gain(model),
-        "patch_embedding": bool(embeddings),
-    }
-    return tuple(sorted(found.union(trait for trait, present in patterns.items() if present)))
+    return tuple(sorted(found))
 
 
 def _feeds_matmul(value: ir.Value, steps: int) -> bool:

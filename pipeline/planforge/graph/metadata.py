@@ -1,7 +1,7 @@
 """What later stages know about a graph without opening it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from planforge.io import records
@@ -47,19 +47,3 @@ class Export:
 
     def facts(self) -> ModelFacts:
         return records.read(ModelFacts, self.facts_file)
-
-
-@dataclass(frozen=True)
-class Variant:
-    """The exported graph after one route's graph knobs."""
-
-    node_names: tuple[str, ...]
-    precision_share: dict[str, float]
-    reduced_precisions: tuple[str, ...] = ()
-    kept_high: dict[str, str] = field(default_factory=dict)  # node -> its precision, and why
-    keep_fp32: tuple[str, ...] = ()  # the outputs of the nodes that stay FP32
-
-
-def lowest_precision(shares: Collection[str]) -> str:
-    order = ("int4", "fp8", "int8", "bf16", "fp16")
-    return next((name for name in order if name in shares), "fp32")

@@ -17,10 +17,7 @@ class Outline:
     def of(model: ir.Model) -> "Outline":
         parts = {f"input {v.name!r}": f"{v.type}{v.shape}" for v in model.graph.inputs}
         parts["the outputs"] = str([value.name for value in model.graph.outputs])
-        for node in model.graph.all_nodes():
-            wiring = ([v and v.name for v in side] for side in (node.inputs, node.outputs))
-            attributes = sorted(map(_attribute, node.attributes.values()))
-            parts[f"node {node.name!r}"] = "{}{} -> {} {}".format(node.op_type, *wiring, attributes)
+        parts |= wiring(model)
         tensors = weights(model)
         parts |= {f"weight {name!r}": f"{t.dtype}{t.shape}" for name, t in tensors.items()}
         return Outline(parts, {name: _hash(tensor) for name, tensor in tensors.items()})
@@ -33,6 +30,15 @@ class Outline:
             if old != new:
                 return f"{name} was {old} and is {new}"
         return None
+
+
+def wiring(model: ir.Model) -> dict[str, str]:
+    parts = {}
+    for node in model.graph.all_nodes():
+        sides = ([v and v.name for v in side] for side in (node.inputs, node.outputs))
+        attributes = sorted(map(_attribute, node.attributes.values()))
+        parts[f"node {node.name!r}"] = "{}{} -> {} {}".format(node.op_type, *sides, attributes)
+    return parts
 
 
 def weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:

@@ -63,6 +63,13 @@ def scalar(value: ir.Value | None) -> float | None:
     return float(array.reshape(())) if array is not None and array.size == 1 else None
 
 
+def numbers(node: ir.Node) -> list[float | None]:
+    """Each input that is one number, unless its shape could add axes to the node's result."""
+    operands = present_inputs(node)
+    rank = max((len(v.shape or ()) for v in operands if scalar(v) is None), default=0)
+    return [scalar(v) if len(v.shape or ()) <= rank else None for v in operands]
+
+
 def consumers(value: ir.Value) -> list[ir.Node]:
     """The nodes that read `value`, leaving out those that read only its shape."""
     return [node for node in value.consumers() if op(node) not in SHAPE_READERS]
@@ -115,9 +122,9 @@ def before_transposes(value: ir.Value, wanted: tuple[int, ...]) -> tuple[ir.Valu
 def unscaled(value: ir.Value) -> tuple[ir.Value, float]:
     """`value` as another tensor times a number."""
     if node := made_by(value, "Mul") or made_by(value, "Div"):
-        others = node.inputs[::-1] if node.op_type == "Mul" else node.inputs[1:]
-        for source, other in zip(present_inputs(node), others, strict=False):
-            if number := scalar(other):
+        others = numbers(node)[::-1] if node.op_type == "Mul" else numbers(node)[1:]
+        for source, number in zip(present_inputs(node), others, strict=False):
+            if number:
                 inner, factor = unscaled(source)
                 return inner, factor * (number if node.op_type == "Mul" else 1 / number)
     return value, 1.0

@@ -1,42 +1,23 @@
 """Writing one precision into a graph: which passes run, in what order, on which nodes."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from planforge.backends.protocol import Dialect
 from planforge.graph import layer_norm, opset, queries
 from planforge.graph.edit import Editor
-from planforge.io import records
 from planforge.precision import pins
 from planforge.precision.calibration.statistics import Statistics
 from planforge.precision.halves import hazards, lowering, masks
-from planforge.precision.quantization import int4, sites, smoothing, unsigned
+from planforge.precision.quantization import sites
+from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import Site
-from planforge.precision.quantization.symmetric import SymmetricQuantizer
+from planforge.precision.recipe import Recipe
+from planforge.precision.registry import FLOATS, PRECISIONS
 
-HALVES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
-# The first opset with all that each precision needs; 19 has Q/DQ on FP16.
-_OPSETS = {"fp32": 11, "fp16": 17, "bf16": 22, "int8": 19, "fp8": 19, "int4": 21}
 _SLIGHT_SHARE = 0.001
-
-
-@dataclass(frozen=True)
-class Recipe:
-    precision: str = "fp32"
-    calibration: str = "max"
-    smoothing: str = "off"
-    activations: str = "static"
-    placement: str = "fused"
-    high: dict[str, str] = field(default_factory=dict)  # node -> why it is left out
-    exactly: dict[str, str] | None = None  # node -> its precision, instead of deciding afresh
-
-    @staticmethod
-    def of(
-        precision: str, knobs: Mapping[str, str], high: Mapping[str, str] | None = None
-    ) -> "Recipe":
-        return records.parse(Recipe, {**knobs, "precision": precision, "high": high or {}})
 
 
 @dataclass(frozen=True)
@@ -48,7 +29,7 @@ class Rewriter:
     def prepare(self, model: ir.Model, precision: str) -> ir.Model:
         """The steps that lose no accuracy."""
         quantized = any(queries.op(node) == "DequantizeLinear" for node in model.graph.all_nodes())
-        lowest = max(_OPSETS[precision], 19 if quantized and precision != "fp32" else 0)
+        lowest = max(PRECISIONS[precision].opset, 19 if quantized and precision != "fp32" else 0)
         model = opset.convert(model, lowest, self.dialect.max_opset)
         if precision != "fp32":
             layer_norm.fuse(model, sparing=pins.resolve(self.pinned, model.graph.all_nodes()))
@@ -56,7 +37,7 @@ class Rewriter:
 
     def candidates(self, model: ir.Model, precision: str) -> list[ir.Node]:
         """The nodes that `precision` can apply to, in order."""
-        if precision in HALVES:
+        if precision in FLOATS:
             return [n for n in queries.data_nodes(model) if n.outputs[0].dtype == ir.DataType.FLOAT]
         return [s.node for s in self._sites(model, precision) if not self._is_slight(s, precision)]
 
@@ -64,24 +45,17 @@ class Rewriter:
         """A classifier's head, say: quantizing it gains no time, and its error is the output's."""
         work = self.statistics.work
         slight = 0 < work.get(site.name, 0) < _SLIGHT_SHARE * sum(work.values())
-        return slight and not site.is_conv and precision != "int4"
+        return slight and not site.is_conv and PRECISIONS[precision].needs_scales
 
     def _sites(self, model: ir.Model, precision: str) -> list[Site]:
-        if precision == "int4":
-            return list(filter(int4.suits, sites.find(model)))
-        found = [s for s in sites.find(model) if s.activation.name in self.statistics.histograms]
-        if precision == "fp8":  # its convolutions need whole tiles of input channels
-            return [s for s in found if not s.is_conv or s.weights.shape[1 - s.axis] % 16 == 0]
-        return (
-            list(filter(unsigned.suits, found))
-            if self.dialect.quantization == "unsigned"
-            else found
-        )
+        kind, seen = PRECISIONS[precision], self.statistics.histograms
+        found = [s for s in sites.find(model) if not kind.needs_scales or s.activation.name in seen]
+        return [site for site in found if kind.writer.suits(site, self.dialect)]
 
     def half_for(self, precision: str) -> str | None:
         """The precision of the nodes that are not quantized, if it is not FP32."""
-        if precision in HALVES or precision == "fp32":
-            return precision if precision in HALVES else None
+        if precision in FLOATS:
+            return None if precision == "fp32" else precision
         return "fp16" if "fp16" in self.dialect.precisions else None
 
     def apply(
@@ -94,11 +68,11 @@ class Rewriter:
         precision, half = recipe.precision, self.half_for(recipe.precision)
         carrying = masks.soften(model, self.statistics.peaks) if half else ()
         kept = self._kept_high(model, recipe, carrying)
-        if precision not in HALVES and precision != "fp32":
+        if precision not in FLOATS:
             self._quantize(model, recipe, kept)
         if half and (simulate or self.writes_half(model)):
             keep = {node for node, (level, _) in kept.items() if level == "fp32"}
-            lowering.lower(model, HALVES[half], keep, simulate)
+            lowering.lower(model, ir.DataType[PRECISIONS[half].types[0]], keep, simulate)
         return {} if precision == "fp32" else kept
 
     def _kept_high(
@@ -116,7 +90,7 @@ class Rewriter:
             risky = hazards.find(model, self.statistics.peaks, masks, half) if half else {}
             kept = {n: ("fp32", why) for n, why in risky.items() if pinned.get(str(n.name)) != half}
             high = dict(recipe.high)
-            for site in self._sites(model, precision) if precision in ("int8", "fp8") else ():
+            for site in self._sites(model, precision) if precision not in FLOATS else ():
                 if self._is_slight(site, precision):
                     high[site.name] = f"it holds under {_SLIGHT_SHARE:.1%} of the compute"
             for name, why in high.items():
@@ -125,7 +99,7 @@ class Rewriter:
         for name, wanted in pinned.items():
             if wanted == "fp32":
                 kept[nodes[name]] = ("fp32", "precision.pin")
-            elif wanted in HALVES and precision not in HALVES:
+            elif wanted in FLOATS and not PRECISIONS[precision].is_half:
                 kept.setdefault(nodes[name], (next_up, "precision.pin"))
         return kept
 
@@ -135,23 +109,9 @@ class Rewriter:
         return not quantized or queries.opset(model) >= 19
 
     def _quantize(self, model: ir.Model, recipe: Recipe, kept: Mapping[ir.Node, object]) -> None:
-        editor, statistics = Editor(model), self.statistics
+        editor = Editor(model)
         chosen = [site for site in self._sites(model, recipe.precision) if site.node not in kept]
         for_fp16 = self.half_for(recipe.precision) is not None and queries.opset(model) >= 19
-        if recipe.precision == "int8" and recipe.smoothing != "off":
-            smoother = smoothing.Smoother(editor, statistics, float(recipe.smoothing))
-            nodes = {site.node for site in chosen}
-            smoother.smooth(sites.find(model), nodes)
-            chosen = [site for site in sites.find(model) if site.node in nodes]
-            statistics = smoother.statistics
-        if recipe.precision == "int4":
-            int4.quantize(editor, chosen, for_fp16)
-        elif self.dialect.quantization == "unsigned":
-            quantizer = unsigned.UnsignedQuantizer(editor, statistics, recipe.calibration)
-            quantizer.quantize(chosen, dynamic=recipe.activations == "dynamic")
-        else:
-            symmetric = SymmetricQuantizer(
-                editor, statistics, recipe.precision, recipe.calibration, for_fp16
-            )
-            symmetric.quantize(chosen, fuse_residuals=recipe.placement == "fused")
+        request = Request(editor, chosen, self.statistics, recipe.knobs, self.dialect, for_fp16)
+        PRECISIONS[recipe.precision].writer.quantize(request)
         editor.finish()

@@ -6,29 +6,10 @@ from collections.abc import Callable, Collection, Mapping
 import onnx_ir as ir
 
 from planforge.graph import queries
+from planforge.precision.registry import PRECISIONS
 
-HEAVY = frozenset(
-    {
-        "Conv",
-        "ConvTranspose",
-        "MatMul",
-        "Gemm",
-        "Einsum",
-        "Attention",
-        "LSTM",
-        "GRU",
-        "MatMulInteger",
-    }
-)
-_NAMES = {
-    "FLOAT16": "fp16",
-    "BFLOAT16": "bf16",
-    "INT8": "int8",
-    "UINT8": "int8",
-    "FLOAT8E4M3FN": "fp8",
-    "INT4": "int4",
-    "UINT4": "int4",
-}
+HEAVY = frozenset("Conv ConvTranspose MatMul Gemm Einsum Attention LSTM GRU MatMulInteger".split())
+_NAMES = {dtype: one.name for one in PRECISIONS.values() for dtype in one.types}
 
 
 def multiply_accumulates(node: ir.Node, shape_of: Callable[[ir.Value], tuple[int, ...]]) -> float:

@@ -5,56 +5,18 @@ from dataclasses import replace
 
 from planforge.backends.protocol import BackendInfo, Dialect
 from planforge.errors import ConfigError
-from planforge.precision.calibration.histogram import METHODS
+from planforge.precision.registry import PRECISIONS
 from planforge.precision.sensitivity.ladder import RUNGS, Ladder
 from planforge.precision.settings import PrecisionSettings
 from planforge.routes.knob import Knob
 from planforge.routes.space import Axis
 
-PRECISION = Knob(
-    "precision",
-    "graph",
-    "fp32",
-    ("fp32", "fp16", "int8", "fp8", "bf16", "int4"),
-    "The precision that is written into the graph.",
-)
-CALIBRATION = Knob("calibration", "graph", "max", METHODS, "How INT8 activations are clipped.")
-SMOOTHING = Knob(
-    "smoothing",
-    "graph",
-    "off",
-    ("off", "0.5", "0.75"),
-    "How much of the activations' outliers moves into the weights.",
-    needs=("attention", "conv"),
-)
-ACTIVATIONS = Knob(
-    "activations",
-    "graph",
-    "static",
-    ("static", "dynamic"),
-    "Whether INT8 matrix products take calibrated scales, or find them on each call.",
-    needs=("attention",),
-)
-PLACEMENT = Knob(
-    "placement",
-    "graph",
-    "fused",
-    ("fused", "inputs"),
-    "Quantize residual branches and pooling too, or only the inputs of weighted nodes.",
-    needs=("conv",),
-)
+PRECISION = Knob("precision", "graph", "fp32", tuple(PRECISIONS), "The precision of the graph.")
 
 
 def rung_knob(precision: str) -> Knob:
     text = f"Each rung keeps more of the sensitive nodes above {precision}."
     return Knob(f"{precision}_rung", "graph", "0", tuple(map(str, range(RUNGS))), text)
-
-
-def smoothing_strengths(traits: Collection[str] | None) -> tuple[str, ...]:
-    """The strongest is for transformers' outliers. On convolutions it fits calibration alone."""
-    if traits is None or "attention" in traits:
-        return SMOOTHING.values
-    return SMOOTHING.values[: 2 if "conv" in traits else 1]
 
 
 def wanted_precisions(settings: PrecisionSettings, dialect: Dialect) -> tuple[str, ...]:
@@ -90,37 +52,16 @@ def graph_axes(
         axes.append(
             Axis(knob, knob.values[:count], first, first, {"precision": (precision,)}, ladder=True)
         )
-    if "int8" in values and "quantized" not in (traits or ()):
-        axes += _int8_axes(dialect, traits, ladders["int8"].knobs if ladders else {})
+    for precision in () if "quantized" in (traits or ()) else values:
+        best = ladders[precision].knobs if ladders and precision in ladders else {}
+        axes += PRECISIONS[precision].axes(dialect, traits, best)
     return axes
-
-
-def _int8_axes(
-    dialect: Dialect, traits: Collection[str] | None, best: Mapping[str, str]
-) -> Iterator[Axis]:
-    """`best` holds the values that simulated best. A route that passes mostly keeps them."""
-    knobs = [knob for knob in _int8_knobs(dialect) if traits is None or knob.matters(traits)]
-    for knob in knobs:
-        when: dict[str, tuple[str, ...]] = {"precision": ("int8",)}
-        only_products = knob is CALIBRATION and traits is not None and "conv" not in traits
-        # A dynamic range takes padding in, whose outliers smoothing has not seen and may enlarge.
-        if ACTIVATIONS in knobs and (knob is SMOOTHING or only_products):
-            when["activations"] = ("static",)
-        first = best.get(knob.name, knob.default)
-        values = smoothing_strengths(traits) if knob is SMOOTHING else knob.values
-        yield Axis(
-            knob, values, first, first, when, remedy=knob is not PLACEMENT and first != "dynamic"
-        )
 
 
 def all_graph_knobs(dialect: Dialect) -> list[Knob]:
     values = tuple(p for p in PRECISION.values if p in (*dialect.precisions, *dialect.on_request))
     knobs = [replace(PRECISION, values=values), *map(rung_knob, values[1:])]
-    return [*knobs, *(_int8_knobs(dialect) if "int8" in values else ())]
-
-
-def _int8_knobs(dialect: Dialect) -> tuple[Knob, ...]:
-    return ACTIVATIONS if dialect.quantization == "unsigned" else PLACEMENT, CALIBRATION, SMOOTHING
+    return [*knobs, *(a.knob for p in values for a in PRECISIONS[p].axes(dialect, None, {}))]
 
 
 def _fixed_tf32(name: str, backend: BackendInfo, options: Mapping[str, str]) -> Iterator[Axis]:

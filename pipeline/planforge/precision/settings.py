@@ -1,12 +1,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-GraphPrecision = Literal["fp32", "fp16", "bf16", "int8", "fp8", "int4"]
+from planforge.precision.registry import PRECISIONS
 
 
 @dataclass(frozen=True)
 class PrecisionSettings:
-    name: Literal["auto", "fp32", "tf32", "fp16", "bf16", "int8", "fp8", "int4"] = "auto"
+    name: Literal[("auto", "tf32", *PRECISIONS)] = "auto"  # type: ignore[valid-type]
     """`auto` searches every precision that the backend runs natively. A named one is binding."""
-    pin: dict[GraphPrecision, list[str]] = field(default_factory=dict)
+    pin: dict[Literal[tuple(PRECISIONS)], list[str]] = field(default_factory=dict)  # type: ignore
     """Precision to nodes: each a name, a pattern with `*`, or `op:` and an op type."""

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from planforge.backends import hardware
 from planforge.backends.protocol import BackendInfo, Unavailable
-from planforge.backends.registry import MODULES
+from planforge.backends.registry import BACKENDS
 from planforge.backends.settings import BackendSettings
 from planforge.errors import PlanforgeError
 from planforge.io import digests, records
 from planforge.project.fact_cache import FactCache, stamp
 from planforge.workers import platform_diff, tiny_graph
+from planforge.workers.client import Worker
 from planforge.workers.remote import open_worker
 
 _ENVIRONMENT = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -39,14 +40,21 @@ def probe(
         except PlanforgeError as error:
             return replace(result, problem=str(error)), None
         try:
-            result = replace(result, info=worker.describe(device))
+            result = replace(result, info=_describe(worker, device))
             tiny_graph.build_and_run(worker, device)
-            result = replace(result, info=worker.describe(device))  # its libraries are loaded now
+            result = replace(result, info=_describe(worker, device))  # its libraries are loaded now
         except Unavailable as error:
             result = replace(result, problem=str(error))
         except PlanforgeError as error:  # this may pass, as a full GPU does
             return replace(result, problem=str(error)), None
         return result, worker.installation()
+
+
+def _describe(worker: Worker, device: int) -> BackendInfo:
+    from planforge.rewrites import registry  # slow to import, and a remembered probe needs none
+
+    info = worker.describe(device)
+    return replace(info, knobs=(*registry.knobs(info.dialect), *info.knobs))
 
 
 class Prober:
@@ -59,7 +67,7 @@ class Prober:
 
     def choose(self, settings: BackendSettings) -> Probe:
         """The named backend, working or not. For `auto`, the first that works."""
-        for name in MODULES if settings.name == "auto" else [settings.name]:
+        for name in BACKENDS if settings.name == "auto" else [settings.name]:
             found = self._probe(name, settings, settings.devices[0])
             if not found.problem:
                 return replace(found, problem=self._odd_device(found, settings))

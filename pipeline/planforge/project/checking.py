@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 from planforge.backends.protocol import BuildRequest, EngineSpec, Unavailable
+from planforge.backends.registry import BACKENDS
 from planforge.errors import PlanforgeError
 from planforge.graph.metadata import Export
 from planforge.precision.apply import Rewriter
@@ -30,7 +31,7 @@ def check_model(model: Path | None, target: str, python: str | None) -> str:
     else:
         raise PlanforgeError(f"{model} is not a file. Check the path.")
     reasons = []
-    for backend in ("tensorrt", "tensorrt_rtx"):
+    for backend in (name for name, one in BACKENDS.items() if one.dialect.compiles):
         with Worker(backend, python) as worker, tempfile.TemporaryDirectory() as scratch:
             try:
                 info = worker.describe()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
+from planforge.backends.registry import LOCAL_TOOLS
 from planforge.config.compose import Composer
 from planforge.config.params import read_params
 from planforge.config.schema import Settings
@@ -122,7 +123,7 @@ class Project:
             "prepare": slices.PrepareSlice(
                 data,
                 self._files.data_ids(data),
-                self._software("onnxruntime", "tokenizers", "pillow"),
+                self._software(*LOCAL_TOOLS, "tokenizers", "pillow"),
             ),
         }
 
@@ -142,7 +143,7 @@ class Project:
             raise ConfigError(key, tune.limits.device_memory_mb, problem, "remove it.")
         plugins = {f"backend.plugins.{index}": path for index, path in enumerate(target.plugins)}
         metrics = self._files.code_ids(settings.gate.code())
-        software = self._software(*_GRAPH_LIBRARIES, "onnxruntime")
+        software = self._software(*_GRAPH_LIBRARIES, *LOCAL_TOOLS)
         return {
             "calibrate": slices.CalibrateSlice(
                 export, settings.precision, target.host.info.dialect, software

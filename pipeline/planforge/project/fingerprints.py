@@ -19,16 +19,14 @@ def code() -> str:
 
 
 def libraries(*names: str) -> dict[str, str | None]:
-    return {name: _version(name) for name in names}
+    return {name: version for name in names if (version := _version(name))}
 
 
 def _version(name: str) -> str | None:
-    for distribution in (f"{name}-gpu", name) if name == "onnxruntime" else (name,):
-        try:
-            return metadata.version(distribution)
-        except metadata.PackageNotFoundError:
-            continue
-    return None
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def installed_module(module: str) -> str:

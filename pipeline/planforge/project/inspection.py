@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from planforge.backends.registry import MODULES
+from planforge.backends.registry import BACKENDS
 from planforge.backends.settings import BackendSettings
 from planforge.errors import ConfigError, PlanforgeError, choices
 from planforge.precision.search_axes import all_graph_knobs
@@ -21,12 +21,12 @@ def live_knobs(target: str, backend: str | None, python: str | None) -> list[Kno
     """Outside a project, and without a `backend`, those of the first backend that works."""
     workspace, settings = Workspace(), BackendSettings(python=python)
     in_project = (workspace.root / "conf" / "config.yaml").exists()
-    if backend is not None and backend not in MODULES:
+    if backend is not None and backend not in BACKENDS:
         raise ConfigError(
-            "--backend", backend, "there is no such backend.", choices(backend, MODULES)
+            "--backend", backend, "there is no such backend.", choices(backend, BACKENDS)
         )
     if backend:
-        settings = replace(settings, name=backend)  # type: ignore[arg-type]
+        settings = replace(settings, name=backend)
     elif in_project:
         settings = Project(workspace).settings(target).backend
         settings = replace(settings, python=python or settings.python)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, Platform
+from planforge.backends.protocol import Platform
+from planforge.backends.registry import declared
 from planforge.io import digests
 from planforge.release.redaction import Redactor, portable_command
 from planforge.release.settings import ReleaseSettings
@@ -75,10 +76,7 @@ def redacted(gates: Iterable[GateResult], redact: Redactor) -> tuple[GateResult,
 
 
 def engine_dtypes(platform: Platform, signature: Signature) -> dict[str, str]:
-    """TensorRT's parser narrows what it lacks: FP64 always, and INT64 before version 10."""
-    narrowed = {"float64": "float32"} if platform.name.startswith("tensorrt") else {}
-    if platform.name == "tensorrt" and int(platform.versions["runtime"].split(".")[0]) < 10:
-        narrowed["int64"] = "int32"
+    narrowed = declared(platform.name).narrowed_types(platform)
     return {s.name: narrowed.get(s.dtype, s.dtype) for s in (*signature.inputs, *signature.outputs)}
 
 
@@ -94,7 +92,7 @@ def _provenance(
     if rebuild := earlier.get("rebuild"):
         failed = {way: redact(why) for way, why in rebuild["failed"].items()}
         earlier["rebuild"] = rebuild | {"failed": failed}
-    engine, command = PLAN_FILE if PLAN_FILE in files else ONNX_FILE, verdict.winner.command
+    engine, command = declared(shortlist.platform.name).engine_file, verdict.winner.command
     copies = [f"{destination.parent.name}/{destination.name}/{p}" for p in shortlist.plugins]
     commit = _git("rev-parse", "--verify", "HEAD")
     # dvc.lock is being rewritten by this very run.

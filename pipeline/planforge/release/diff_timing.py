@@ -1,14 +1,14 @@
 """Two engines timed in turns, each in a worker of its own, so their runtimes may differ."""
 
 import contextlib
-import random
 import statistics
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from planforge.backends.protocol import PLAN_FILE, EngineSpec
+from planforge.backends.protocol import EngineSpec
+from planforge.backends.registry import declared
 from planforge.data.formats.synthetic import feed_at
 from planforge.errors import PlanforgeError
 from planforge.io import folders
@@ -16,8 +16,7 @@ from planforge.release.diff import Retiming
 from planforge.runtime.engine import engine_spec
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import check_compatible
-from planforge.search.comparison import speedup
-from planforge.search.selection import ROUNDS
+from planforge.search.comparison import interleave, speedup
 from planforge.workers.client import Worker
 
 _SECONDS = 0.05
@@ -49,22 +48,23 @@ def retime(sides: Sequence[Side], device: int) -> Retiming:
                 check_compatible(manifest, worker.describe(device).platform)
             engines.append(stack.enter_context(worker.load(spec)))
             engines[-1].stage([feed])
-        rounds, shuffler = [list[float]() for _ in sides], random.Random(0)
-        for _ in range(ROUNDS):
-            for index in shuffler.sample(range(len(sides)), len(sides)):
-                timings = engines[index].measure([0], _SECONDS / 2, _SECONDS, passes=1)
-                rounds[index].append(statistics.median(ms for _, ms in timings))
-    before, after = rounds
+
+        def latency(index: int, _: int) -> float:
+            timings = engines[index].measure([0], _SECONDS / 2, _SECONDS, passes=1)
+            return statistics.median(ms for _, ms in timings)
+
+        before, after = interleave(range(len(sides)), latency).values()
     return Retiming(statistics.median(before), statistics.median(after), speedup(after, before))
 
 
 def _spec(side: Side, known: Manifest, device: int, stack: contextlib.ExitStack) -> EngineSpec:
     if side.manifest:
         return engine_spec(side.manifest, side.path, device)
-    if not known.backend.name.startswith("tensorrt"):
+    backend = declared(known.backend.name)
+    if not backend.dialect.compiles:
         raise PlanforgeError(f"{side.path} is a bare plan, so the other side must be TensorRT's.")
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    folders.link_file(side.path.resolve(), folder / PLAN_FILE)
+    folders.link_file(side.path.resolve(), folder / backend.engine_file)
     # It runs the way that the release does, and is taken to have that one profile.
     knobs = {"cuda_graph": known.knobs.get("cuda_graph", "off")}
     spec = engine_spec(known, folder, device)

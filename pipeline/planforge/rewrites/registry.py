@@ -1,97 +1,41 @@
-"""Rewrites that keep a graph's precision, for what a runtime misses by itself."""
+"""The rewrites that this package's modules declare, and what follows from them."""
 
-import logging
 from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from planforge.backends.protocol import Refused
-from planforge.graph import cleanup, files, opset
-from planforge.rewrites.activations import gelu
-from planforge.rewrites.attention import fused_attention, lean_masks, one_token
-from planforge.rewrites.convolution import lean_convs, patch_matmul
-from planforge.rewrites.shapes import fold_invariants
+from planforge import discovery
+from planforge.backends.protocol import Dialect
+from planforge.rewrites.rewrite import Rewrite
+from planforge.routes.knob import Knob
 
-KNOBS = (
-    "static_shapes",
-    "fold_invariants",
-    "lean_masks",
-    "patch_matmul",
-    "lean_convs",
-    "one_token",
-    "gelu_approximation",
-    "fused_attention",
-    "fused_gelu",
-    "transformer_fusions",
+REWRITES: list[type[Rewrite]] = sorted(
+    discovery.defined_in("planforge.rewrites", Rewrite), key=lambda kind: (kind.order, kind.name)
 )
 
 
-def wanted(knobs: Mapping[str, str]) -> set[str]:
-    return {name for name in KNOBS if knobs.get(name, "off") != "off"}
+def knobs(dialect: Dialect) -> tuple[Knob, ...]:
+    return tuple(
+        Knob(
+            kind.name,
+            "graph",
+            "off",
+            kind.values,
+            str(kind.__doc__).splitlines()[0],
+            kind.needs or (kind.name,),
+            offer=kind.offers[dialect.kind],
+        )
+        for kind in REWRITES
+        if dialect.kind in kind.offers and kind.domain in (None, *dialect.domains)
+    )
 
 
-def apply(
-    model: ir.Model, knobs: Mapping[str, str], fixed_dims: Mapping[str, int], max_opset: int
-) -> ir.Model:
-    on = wanted(knobs)
-    if "static_shapes" in on:
-        _fix_dims(model, fixed_dims)
-    for name, rewrite in (
-        ("fold_invariants", fold_invariants.fold),
-        ("lean_masks", lean_masks.simplify),
-        ("patch_matmul", patch_matmul.multiply),
-        ("lean_convs", lean_convs.simplify),
-        ("one_token", one_token.narrow),
-        ("gelu_approximation", gelu.approximate),
-    ):
-        if name in on:
-            cleanup.infer_types(model)
-            rewrite(model)
-    if "fused_attention" in on:
-        model = opset.convert(model, 17, max_opset)
-        fused_attention.fuse(model, packed=knobs["fused_attention"] == "packed")
-    if "fused_gelu" in on:
-        gelu.fuse(model)
-    return _transformer_fusions(model) if "transformer_fusions" in on else model
+def traits(model: ir.Model) -> tuple[str, ...]:
+    """The rewrites that name no traits, and that find something to change in this export."""
+    tried = (kind for kind in REWRITES if not kind.needs)
+    return tuple(kind.name for kind in tried if kind().apply_to(model.clone()).modified)
 
 
-def _fix_dims(model: ir.Model, sizes: Mapping[str, int]) -> None:
-    """Only dimensions that every profile fixes, so the engine takes all that it took before."""
-    for value in (*model.graph.inputs, *model.graph.outputs):
-        if value.shape is not None:
-            value.shape = ir.Shape(
-                [d if isinstance(d, int) else sizes.get(str(d.value), d) for d in value.shape]
-            )
-    for node in model.graph.all_nodes():
-        for value in node.outputs:
-            value.shape = value.shape if value.is_graph_output() else None
-    cleanup.infer_types(model)
-    cleanup.fold_constants(model)
-
-
-def _transformer_fusions(model: ir.Model) -> ir.Model:
-    from onnxruntime.transformers import fusion_options, optimizer
-
-    if files.is_large(model):
-        raise Refused("ONNX Runtime's transformer fusions cannot take a model this large.")
-    options = fusion_options.FusionOptions("bert")
-    # These two change the inputs' types, and assume that masks have no holes.
-    options.enable_embed_layer_norm = False
-    options.use_raw_attention_mask(True)
-    logging.disable(logging.WARNING)
-    try:
-        proto = ir.to_proto(ir.external_data.load_to_model(model))
-        fused = optimizer.optimize_by_fusion(proto, "bert", optimization_options=options)
-        fused.topological_sort()
-    except Exception as error:  # it asserts its way through graphs that it does not know
-        raise Refused(f"ONNX Runtime's transformer fusions failed: {error!r}") from None
-    finally:
-        logging.disable(logging.NOTSET)
-    result: ir.Model = ir.from_proto(fused.model)
-    if [value.type for value in result.graph.inputs] != [
-        value.type for value in model.graph.inputs
-    ]:
-        raise Refused("ONNX Runtime's transformer fusions changed the model's inputs.")
-    result.opset_imports["com.microsoft"] = 1
-    cleanup.name_nodes(result)
-    return result
+def chosen(route: Mapping[str, str], dialect: Dialect, fixed: Mapping[str, int]) -> list[Rewrite]:
+    on = (kind for kind in REWRITES if route.get(kind.name, "off") != "off")
+    return [kind(route[kind.name], dialect, fixed) for kind in on]

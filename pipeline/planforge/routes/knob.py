@@ -1,7 +1,7 @@
 """A knob: one thing about a build that a search may change."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from planforge.errors import ConfigError, choices
@@ -10,6 +10,19 @@ Layer = Literal["graph", "builder", "compiler", "runtime"]
 Written = bool | int | float | str  # a knob value as a YAML reader delivers it
 
 ON_OFF = ("on", "off")
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The values of a knob that each ready-made space searches."""
+
+    quick: tuple[str, ...] = ()
+    thorough: tuple[str, ...] = ()  # if it has more
+    first: str | None = None  # the value that is usually best
+    when: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+FIRST_GUESS, QUICK, THOROUGH = Offer(ON_OFF, first="on"), Offer(ON_OFF), Offer(thorough=ON_OFF)
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,7 @@ class Knob:
     needs: tuple[str, ...] = ()  # model traits, without any of which the knob cannot matter
     ruled_out_by: tuple[str, ...] = ()  # model traits that allow only the default
     unavailable: str = ""  # why this runtime allows only the default
+    offer: Offer = field(default_factory=Offer)
 
     def read(self, key: str, written: Written) -> str:
         """The canonical text of a value. YAML 1.1 turns `on` and `off` into booleans."""
@@ -48,6 +62,12 @@ class Knob:
 
     def matters(self, traits: Collection[str]) -> bool:
         return not self.needs or any(trait in traits for trait in self.needs)
+
+
+def choice(name: str, values: str, text: str, offer: Offer | None = None, needs: str = "") -> Knob:
+    """A builder knob whose default is the first of `values`."""
+    listed, traits = tuple(values.split()), tuple(needs.split())
+    return Knob(name, "builder", listed[0], listed, text, traits, offer=offer or Offer())
 
 
 def with_defaults(knobs: Iterable[Knob], values: Mapping[str, str]) -> dict[str, str]:

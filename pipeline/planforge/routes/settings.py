@@ -4,6 +4,7 @@ import graphlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Literal
 
 from planforge.errors import ConfigError, choices
 from planforge.io.records import plain
@@ -11,11 +12,17 @@ from planforge.routes import trtexec
 from planforge.routes.knob import Knob, Written
 from planforge.routes.space import Axis, Space
 
+# Before `space.base`, a project's spaces listed each rewrite. They could know only of these.
+_FIRST_REWRITES = frozenset(
+    "fold_invariants fused_attention fused_gelu gelu_approximation lean_convs lean_masks "
+    "one_token patch_matmul static_shapes transformer_fusions".split()
+)
+
 
 @dataclass(frozen=True)
 class AxisSettings:
-    values: list[Written]
-    """The values to search."""
+    values: list[Written] | None = None
+    """The values to search. They default to all that the knob has."""
     first: Written | None = None
     """The value that is usually best. The search tries it early."""
     when: dict[str, Written | list[Written]] = field(default_factory=dict)
@@ -27,6 +34,8 @@ Entry = Written | list[Written] | AxisSettings | None
 
 @dataclass(frozen=True)
 class SpaceSettings:
+    base: Literal["quick", "thorough"] | None = None
+    """The ready-made space to start from. Without one, only the knobs named here are searched."""
     knobs: dict[str, Entry] = field(default_factory=dict)
     """Knob to a value (fixed), a list (searched), `{values, first, when}`, or null (left out)."""
     backends: dict[str, dict[str, Entry]] = field(default_factory=dict)
@@ -71,7 +80,8 @@ def resolve_space(
     }
     for name, value in options.items():
         _require_usable(f"backend.options.{name}", value, known[name], traits or ())
-    sections = {f"space.backends.{backend}": settings.backends.get(backend, {})}
+    own = settings.backends.get(backend, {})
+    sections = {"space.base": _offered(settings.base, knobs, own), f"space.backends.{backend}": own}
     sections["space.knobs"] = settings.knobs
     entries = {n: (f"{key}.{n}", e) for key, knobs in sections.items() for n, e in knobs.items()}
     notes = []
@@ -96,6 +106,17 @@ def resolve_space(
     axes |= {axis.name: axis for axis in compiler if axis.name not in (*entries, *options)}
     constants = {name: options.get(name, knob.default) for name, knob in known.items()}
     return Space(_in_order(axes, constants), notes)
+
+
+def _offered(base: str | None, knobs: Sequence[Knob], listed: Collection[str]) -> dict[str, Entry]:
+    if base is None and _FIRST_REWRITES.intersection(listed):
+        base = "quick"
+        knobs = [k for k in knobs if k.layer == "graph" and k.name not in _FIRST_REWRITES]
+    return {
+        k.name: AxisSettings([*values], k.offer.first, {n: [*v] for n, v in k.offer.when.items()})
+        for k in knobs
+        if base and (values := (base == "thorough" and k.offer.thorough) or k.offer.quick)
+    }
 
 
 def _compiler_axes(
@@ -145,7 +166,8 @@ def _axis(
     key: str, entry: Written | list[Written] | AxisSettings, knob: Knob, known: Mapping[str, Knob]
 ) -> Axis:
     written = entry if isinstance(entry, AxisSettings) else AxisSettings(_listed(entry))
-    values = tuple(dict.fromkeys(knob.read(key, value) for value in written.values))
+    listed = knob.values if written.values is None else written.values
+    values = tuple(dict.fromkeys(knob.read(key, value) for value in listed))
     if not values:
         raise ConfigError(key, [], "the list is empty.", "list a value, or write null.")
     start = knob.default if knob.default in values else values[0]

@@ -6,19 +6,16 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from planforge.backends.protocol import MAX_CUDA_GRAPHS, EngineSpec, Session
-from planforge.backends.registry import MODULES, open_backend
+from planforge.backends.registry import open_backend
 from planforge.errors import PlanforgeError
 from planforge.io import records
 from planforge.io.frames import Arrays
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import check_compatible, verify
 from planforge.shapes.signature import Signature
-
-if TYPE_CHECKING:
-    from planforge.backends.tensorrt.refit import Refitter
 
 
 class Engine:
@@ -39,11 +36,10 @@ class Engine:
         with self._lock:
             return self._open().run(inputs)
 
-    def refitter(self, *, validate: bool = True, threads: int | None = None) -> "Refitter":
+    def refitter(self, *, validate: bool = True, threads: int | None = None) -> Any:
         """Puts new weights into this loaded TensorRT engine. No gate checks the result."""
         with self._lock:
-            refitter: Refitter = self._open().refitter(validate, threads, self._refit)
-        return refitter
+            return self._open().refitter(validate, threads, self._refit)
 
     def _refit(self, action: Callable[[], None]) -> None:
         with self._lock:
@@ -89,8 +85,6 @@ def load(
     """
     release = Path(folder)
     manifest = verify(release, None if key is None else Path(key))
-    if manifest.backend.name not in MODULES:
-        raise PlanforgeError(f"backend {manifest.backend.name!r} is unknown. Upgrade planforge.")
     backend = open_backend(manifest.backend.name)
     check_compatible(manifest, backend.platform(device))
     stream = stream or None  # the default stream cannot be captured

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from planforge.backends.protocol import Platform
 from planforge.errors import PlanforgeError
 from planforge.io import records
 from planforge.shapes.profile import Profile
@@ -23,6 +24,10 @@ class BackendRecord:
     compute_capability: str | None
     options: dict[str, str]  # knob values that were set for every route
     plugins: tuple[str, ...]  # paths in the release
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.name, self.versions, self.device, self.compute_capability)
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,11 @@ class Manifest:
     @property
     def knobs(self) -> dict[str, str]:
         return self.backend.options | self.route
+
+    @property
+    def engine_files(self) -> dict[str, str]:
+        """With a graph's side file, or the graph that holds a stripped plan's weights."""
+        return {name: sha for name, sha in self.files.items() if name.startswith("model.")}
 
 
 def parse_manifest(content: bytes, path: Path) -> Manifest:

@@ -1,9 +1,9 @@
 """Checks that come before an engine is deserialized, because a plan holds executable code."""
 
-import warnings
 from pathlib import Path
 
-from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, Platform
+from planforge.backends.protocol import Platform
+from planforge.backends.registry import declared
 from planforge.errors import PlanforgeError
 from planforge.io import digests
 from planforge.runtime.manifest import MANIFEST_FILE, Manifest, parse_manifest
@@ -31,7 +31,7 @@ def verify(folder: Path, key: Path | None = None) -> Manifest:
             problems.append(f"{name} is missing")
         elif digests.of_file(folder / name) != manifest.files.get(name):
             problems.append(f"{name} has changed")
-    if not {ONNX_FILE, PLAN_FILE} & set(manifest.files):
+    if declared(manifest.backend.name).engine_file not in manifest.files:
         problems.append("the manifest lists no engine")
     if problems:
         raise PlanforgeError(
@@ -41,35 +41,7 @@ def verify(folder: Path, key: Path | None = None) -> Manifest:
     return manifest
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version.split(".") if part.isdigit())
-
-
 def check_compatible(manifest: Manifest, here: Platform) -> None:
-    built, knobs = manifest.backend, manifest.knobs
-    theirs, ours = _numbers(built.versions["runtime"]), _numbers(here.versions["runtime"])
-    if not built.name.startswith("tensorrt"):
-        # A graph is not tied to a version, and the runtime refuses what it lacks. Refusing here
-        # would shut out Python 3.10, whose last ONNX Runtime is older than any that builds.
-        if ours[:2] < theirs[:2]:
-            warnings.warn(
-                f"this release was validated on ONNX Runtime {built.versions['runtime']}, and this "
-                f"is the older {here.versions['runtime']}. Check it with `planforge verify --run`.",
-                stacklevel=3,
-            )
-        return
-    version_fits = ours >= theirs if knobs.get("version_compatible") == "on" else ours == theirs
-    capability = _numbers(here.compute_capability or "0")
-    if built.name == "tensorrt_rtx":
-        gpu_fits = bool(here.compute_capability)  # its runtime checks the plan's list of targets
-    elif knobs.get("hardware_compatibility") == "ampere_plus":
-        gpu_fits = capability >= (8, 0)
-    else:
-        gpu_fits = here.compute_capability == built.compute_capability
-    if not (version_fits and gpu_fits):
-        product = "TensorRT-RTX" if built.name == "tensorrt_rtx" else "TensorRT"
-        raise PlanforgeError(
-            f"built for {product} {built.versions['runtime']} on compute capability "
-            f"{built.compute_capability}, this is {here.versions['runtime']} on "
-            f"{here.compute_capability or 'no GPU'}. Build the release again on this platform."
-        )
+    declared(manifest.backend.name).check_compatible(
+        manifest.backend.platform, manifest.knobs, here
+    )

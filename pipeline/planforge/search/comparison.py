@@ -1,13 +1,32 @@
 """Telling a real gain from timing noise."""
 
 import math
+import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from planforge.runtime.manifest import Estimate
 
 # A smaller gain is not worth leaving the backend's defaults for.
 MIN_GAIN = 1.01
+ROUNDS = 20  # enough to tell a 5% gain from 3% noise among a dozen rivals
+_Rival = TypeVar("_Rival")
+_Result = TypeVar("_Result")
+
+
+def interleave(
+    rivals: Sequence[_Rival],
+    measure: Callable[[_Rival, int], _Result],
+    seed: int = 0,
+    rounds: Iterable[int] = range(ROUNDS),
+) -> dict[_Rival, list[_Result]]:
+    """Each rival's result in each round. Every round visits them in a new order."""
+    shuffler, results = random.Random(seed), {rival: list[_Result]() for rival in rivals}
+    for turn in rounds:
+        for rival in shuffler.sample(rivals, len(rivals)):
+            results[rival].append(measure(rival, turn))
+    return results
 
 
 def t_quantile(probability: float, degrees: int) -> float:

@@ -9,7 +9,6 @@ from planforge.routes.space import Space
 from planforge.search.comparison import MIN_GAIN, clearly_faster
 from planforge.search.strategy import Outcome
 
-ROUNDS = 20  # of interleaved timing: enough to tell a 5% gain from 3% noise among a dozen rivals
 _MOST = 12
 _REACH = 4  # standard deviations. The fastest trial is itself a lucky one
 

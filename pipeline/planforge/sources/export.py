@@ -20,6 +20,7 @@ from planforge.io import digests, records
 from planforge.io.frames import Arrays
 from planforge.locating import Locate
 from planforge.losses import relative_error
+from planforge.rewrites import registry as rewrites
 from planforge.shapes.signature import Signature, format_shape
 from planforge.sources import onnx_file
 from planforge.sources.settings import ModelSettings
@@ -86,7 +87,7 @@ def _write(
     del exported
     narrow(folder)
     model = files.load(folder)
-    return interface.signature(model), interface.traits(model)
+    return interface.signature(model), interface.traits(model) + rewrites.traits(model)
 
 
 def _narrow_inputs(settings: ModelSettings, image: ImageSettings, folder: Path) -> None:

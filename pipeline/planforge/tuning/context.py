@@ -63,9 +63,8 @@ class Context:
 
     def engines(self, space: Space) -> EngineStore:
         caches = self.job.cache / "timing" / digests.of_value(self.job.target.host.info.platform)
-        return EngineStore(
-            self.work, space, self.template, self.writer, caches, VariantContent(self.writer)
-        )
+        options, content = self.job.target.graph_options, VariantContent(self.writer)
+        return EngineStore(self.work, space, self.template, self.writer, caches, options, content)
 
     @contextlib.contextmanager
     def loop(self, engines: EngineStore) -> Iterator[Loop]:

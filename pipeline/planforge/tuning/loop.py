@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from planforge.accuracy.gate import Gate
-from planforge.graph.metadata import lowest_precision
 from planforge.io import digests
+from planforge.precision.registry import lowest_precision
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import selection

@@ -106,7 +106,8 @@ def _engines(
     writer = replace(context.writer, kept_high=earlier.kept_high)
     if writer.plain_gemms and _keeps_its_gemms(earlier):
         writer = replace(writer, plain_gemms=False)
-    engines = _Refitting(folder, space, context.template, writer, folder / "timing")
+    options = context.job.target.graph_options
+    engines = _Refitting(folder, space, context.template, writer, folder / "timing", options)
     request = engines.request(space.baseline)
     if (
         earlier.release

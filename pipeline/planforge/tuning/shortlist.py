@@ -13,9 +13,8 @@ from planforge.tuning import release_files, retiming
 from planforge.tuning.loop import DEFAULT, Loop
 from planforge.tuning.retiming import Retimed
 from planforge.tuning.target import Target, TargetFolder
-from planforge.tuning.trials.executors import NodeLost
 from planforge.tuning.trials.results import Finalist, Shortlist
-from planforge.workers.client import Crashed
+from planforge.workers.client import Crashed, NodeLost
 
 
 def built_finalists(loop: Loop) -> list[Route]:

@@ -48,6 +48,11 @@ class Target:
     precision: PrecisionSettings
     space: SpaceSettings
 
+    @property
+    def graph_options(self) -> dict[str, str]:
+        rewrites = {knob.name for knob in self.host.info.knobs if knob.layer == "graph"}
+        return {name: value for name, value in self.options.items() if name in rewrites}
+
     def resolve_space(
         self,
         traits: Collection[str] | None,

@@ -1,16 +1,19 @@
 """A search: from an exported graph to a ranked shortlist of engines."""
 
 import functools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
+from planforge.accuracy.verdicts import closest_miss
 from planforge.backends import hardware
 from planforge.errors import PlanforgeError
+from planforge.precision.sensitivity.ladder import Ladder
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import strategies
 from planforge.tuning import advice, rung_screening, shortlist
 from planforge.tuning.context import Context, Job
-from planforge.tuning.loop import DEFAULT
+from planforge.tuning.loop import DEFAULT, Loop
 from planforge.tuning.trials.results import Shortlist, read_trials
 
 
@@ -26,7 +29,7 @@ def search(context: Context, strategy: str, first: Sequence[Route] = ()) -> Shor
         loop.run(start)
         finalists = shortlist.built_finalists(loop)
         if not finalists:
-            raise PlanforgeError(advice.why_nothing_passed(loop, context.writer.ladders))
+            raise PlanforgeError(_why_nothing_passed(loop, context.writer.ladders))
         _warn_if_shared(job, ours=1)
         result = shortlist.write_shortlist(
             loop, finalists, job.target, job.folder, context.provenance
@@ -71,3 +74,18 @@ def _warn_if_shared(job: Job, ours: int) -> None:
                 f"warning: {others} other process(es) are using GPU {device}. Unless they are "
                 "planforge's, which take turns, timings may be off and a slower route may win"
             )
+
+
+def _why_nothing_passed(loop: Loop, ladders: Mapping[str, Ladder]) -> str:
+    tried = {route: trial for route, trial in loop.trials.items() if loop.space.allows(route)}
+    counts = ", ".join(f"{n} {s}" for s, n in Counter(t.status for t in tried.values()).items())
+    closest = closest_miss(t.gates if t.status == "inaccurate" else () for t in tried.values())
+    route, trial = list(tried.items())[closest or 0]
+    if closest is None:
+        detail = f"Route `{route!r}`: {trial.message}"
+        detail += f"\nLogs are in {loop.runner.logs}." if loop.runner.logs.exists() else ""
+    else:
+        detail = f"The closest miss was `{route!r}`: {trial.message}.\n" + advice.fix_for(
+            route, ladders
+        )
+    return f"no route passed ({counts}), so nothing is released. {detail}"

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import yaml
 
-from planforge.backends.protocol import ONNX_FILE, PLAN_FILE
 from planforge.errors import PlanforgeError
 from planforge.io import digests, records
-from planforge.precision.settings import GraphPrecision
+from planforge.precision.registry import FLOATS
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import verify
 
@@ -30,9 +28,9 @@ class Winner:
 def read_winner(path: Path) -> Winner:
     if path.is_dir():
         found = verify(path)
-        own = {n: h for n, h in found.files.items() if n.startswith((ONNX_FILE, PLAN_FILE))}
         kept = {node: why.partition(":")[0] for node, why in found.kept_high.items()}
-        return Winner(found.backend.name, found.route, kept, digests.of_value(own), path, found)
+        engine = digests.of_value(found.engine_files)
+        return Winner(found.backend.name, found.route, kept, engine, path, found)
     try:
         return _parse(path.read_bytes())
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -56,7 +54,7 @@ def _parse(content: bytes) -> Winner:
         if not isinstance(entries, dict) or not all(isinstance(v, str) for v in entries.values()):
             raise ValueError(f"`{key}` must map names to single values.")
     for node, level in kept.items():
-        if level not in get_args(GraphPrecision)[:3]:
+        if level not in FLOATS:
             raise ValueError(f"node {node!r} cannot be kept in {level!r}.")
     return Winner(written["backend"], dict(route or {}), kept, written.get("engine"))
 

@@ -31,7 +31,7 @@ def assemble(
         if settings.executor == "ray":
             nodes = stack.enter_context(ray_workers.cluster(platform, host.python, deadline))
             # Ray shows each worker its own GPU alone.
-            executor = Pool([on(worker, 0) for worker in nodes], note, ray_workers.admit)
+            executor = Pool([on(worker, 0) for worker in nodes], note)
         else:
             runners = [on(stack.enter_context(host.worker(deadline)), d) for d in host.devices]
             # Writing a graph would slow an engine that is being timed on the same CPU.

@@ -20,10 +20,11 @@ from planforge.data.sample import Sample
 from planforge.data.sets.sample_file import SampleFile
 from planforge.data.sets.sample_set import SampleSet
 from planforge.errors import PlanforgeError
-from planforge.graph.metadata import Export, lowest_precision
+from planforge.graph.metadata import Export
 from planforge.graph.reference import Reference
 from planforge.io import digests, records
 from planforge.io.frames import Arrays
+from planforge.precision.registry import lowest_precision
 from planforge.precision.sensitivity.ladder import read_ladders
 from planforge.routes.route import Route
 from planforge.runtime import recorded_sample

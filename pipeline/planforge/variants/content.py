@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 
 from planforge.io import digests
+from planforge.precision.registry import PRECISIONS
 from planforge.variants.writer import VariantWriter
 
 
@@ -25,5 +26,5 @@ class VariantContent:
             {name: value for name, value in knobs.items() if name != f"{recipe.precision}_rung"},
             sorted(recipe.high),
             self._ranges if recipe.precision != "fp32" else None,
-            self._scales if recipe.precision in ("int8", "fp8") else None,
+            self._scales if PRECISIONS[recipe.precision].needs_scales else None,
         ]

@@ -7,16 +7,19 @@ from pathlib import Path
 
 from planforge.backends.protocol import Refused
 from planforge.graph import files, gemms, queries
-from planforge.graph.metadata import Export, Variant
+from planforge.graph.metadata import Export
 from planforge.io import folders
 from planforge.precision import operation_counts
-from planforge.precision.apply import Recipe, Rewriter
+from planforge.precision.apply import Rewriter
 from planforge.precision.quantization import integer_products
+from planforge.precision.recipe import Recipe
+from planforge.precision.registry import PRECISIONS
 from planforge.precision.sensitivity.ladder import Ladder
 from planforge.rewrites import registry
-from planforge.rewrites.convolution import patch_matmul
 from planforge.variants.lineage import Lineage
+from planforge.variants.variant import Variant
 
+_WITH_SCALES = [one.name for one in PRECISIONS.values() if one.needs_scales]
 _WORTH_COLLECTING = 200 << 20  # bytes
 
 
@@ -32,11 +35,9 @@ class VariantWriter:
     def recipe(self, knobs: Mapping[str, str]) -> Recipe:
         precision = knobs.get("precision", "fp32")
         if self.kept_high is not None:
-            return replace(Recipe.of(precision, knobs), exactly=self.kept_high)
+            return Recipe(precision, knobs, exactly=self.kept_high)
         rung = int(knobs.get(f"{precision}_rung", 0))
-        return Recipe.of(
-            precision, knobs, self.ladders.get(precision, Ladder()).high(rung, precision)
-        )
+        return Recipe(precision, knobs, self.ladders.get(precision, Ladder()).high(rung, precision))
 
     def __call__(self, knobs: Mapping[str, str], folder: Path) -> Variant:
         variant = self._write(knobs, folder)
@@ -50,28 +51,29 @@ class VariantWriter:
         exported_opset = queries.opset(model)
         model = rewriter.prepare(model, recipe.precision)
         untransposed = self.plain_gemms and gemms.untranspose(model)
-        if "patch_matmul" in registry.wanted(knobs) and recipe.precision in ("int8", "fp8"):
-            embeddings = (queries.name_of(embedding.conv) for embedding in patch_matmul.find(model))
-            why = "it becomes a matrix product, which has no scales"
-            recipe = replace(recipe, high=recipe.high | dict.fromkeys(embeddings, why))
+        rewrites = registry.chosen(knobs, rewriter.dialect, self.fixed_dims)
+        for rewrite in rewrites if recipe.precision in _WITH_SCALES else ():
+            recipe = replace(recipe, high={**recipe.high, **rewrite.unquantized(model)})
         kept = {n: k for n, k in rewriter.apply(model, recipe).items() if n.graph is not None}
         in_fp32 = [node for node, (level, _) in kept.items() if level == "fp32"]
         half = rewriter.half_for(recipe.precision)
         by_flag = half if half and not rewriter.writes_half(model) else None
         share = operation_counts.shares(model, rewriter.statistics.work, by_flag, in_fp32)
-        if recipe.precision != "fp32" and not {recipe.precision, "int8", "fp8"} & set(share):
+        if recipe.precision != "fp32" and not {recipe.precision, *_WITH_SCALES} & set(share):
             reasons = "".join(
                 f"\n  {node.name}: {why}" for node, (_, why) in list(kept.items())[:8]
             )
             raise Refused(f"none of the model's compute can run in {recipe.precision}.{reasons}")
         lineage, pinned = Lineage(model), list(map(queries.name_of, in_fp32))
         # After the precision, because they rename what the statistics know by name.
-        model = registry.apply(model, knobs, self.fixed_dims, rewriter.dialect.max_opset)
+        rewritten = recipe.precision != "fp32" or untransposed
+        for rewrite in rewrites:
+            if (result := rewrite(model)).modified:
+                model, rewritten = result.model, True
         heirs = lineage.heirs(pinned, model)
         keep_fp32 = tuple(str(value.name) for node in heirs for value in node.outputs)
         if recipe.precision == "int8" and rewriter.dialect.quantization == "unsigned":
             integer_products.fuse_biases(model)
-        rewritten = recipe.precision != "fp32" or registry.wanted(knobs) or untransposed
         if queries.opset(model) == exported_opset and not rewritten:
             folders.link_files(self.export.graph, folder)
         else:

@@ -46,6 +46,10 @@ class TimedOut(PlanforgeError):
     pass
 
 
+class NodeLost(Unavailable):
+    """A worker's machine has gone, or cannot take part. Others may go on."""
+
+
 class WorkerBug(Exception):
     """Our own code raised. That stops the run, instead of posing as a bad route."""
 
@@ -108,6 +112,9 @@ class Worker:
     def start(self) -> None:
         if not self._process:
             self._start()
+
+    def admit(self) -> None:
+        """Raises `NodeLost` if this worker cannot share a search with the others."""
 
     def interrupt(self) -> None:
         """From another thread: ends the request under way, and refuses others until `resume`."""

@@ -8,13 +8,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from planforge.backends.hardware import visible_device
+from planforge.backends.registry import declared
 
 if sys.platform != "win32":
     import fcntl
 
 
 def gpu_name(backend: str, device: int) -> str | None:
-    return None if backend == "ort_cpu" else visible_device(device)
+    return visible_device(device) if declared(backend).dialect.on_gpu else None
 
 
 class GpuLock:

@@ -11,10 +11,8 @@ from typing import IO, Any
 
 from planforge.backends.protocol import Platform, Unavailable
 from planforge.errors import ConfigError, PlanforgeError
-from planforge.tuning.trials.executors import NodeLost
-from planforge.tuning.trials.runner import Runner
 from planforge.workers import platform_diff, ray_relay, tiny_graph
-from planforge.workers.client import Process
+from planforge.workers.client import NodeLost, Process
 from planforge.workers.remote import STARTER, RemoteWorker
 
 
@@ -131,11 +129,6 @@ class RayWorker(RemoteWorker):
             self._node.leave()
             raise NodeLost(f"{self._node.name} takes no part: {problem}")
         self._admitted = True
-
-
-def admit(runner: Runner) -> None:
-    assert isinstance(runner.worker, RayWorker)
-    runner.worker.admit()
 
 
 @contextlib.contextmanager

@@ -1,16 +1,21 @@
 """Gates for models that pick a class along the last axis."""
 
+from collections.abc import Collection, Sequence
+
 import numpy as np
 
 from planforge.accuracy import intervals
-from planforge.accuracy.score import Score, Scorer
+from planforge.accuracy.score import Score, Task
 from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.io.frames import Array
+from planforge.shapes.signature import TensorSpec
+
+_NAMES = ("logits", "probs", "probabilities")
 
 
-class Classes(Scorer):
+class _Classes(Task):
     def __init__(self, name: str, check: CheckSettings) -> None:
         super().__init__(name, check)
         self._columns: dict[str, list[Array]] = {}
@@ -53,20 +58,8 @@ class Classes(Scorer):
             )
         return labels.astype(np.int64)
 
-    def scores(self) -> list[Score]:
-        found = {name: np.concatenate(parts) for name, parts in self._columns.items()}
-        if self.check.metric == "f1":
-            return [self._f1(found)]
-        if self.check.metric == "top_k":
-            return [self._accuracy("top_k", found)]
-        same = found["ours"] == found["theirs"]
-        sure = found["margin"] > np.median(found["margin"])
-        confident = same[sure] if sure.any() else same
-        return [
-            *([self._accuracy("accuracy", found)] if self._labelled else []),
-            self._share("agreement", same),
-            self._share("confident_agreement", confident),
-        ]
+    def _found(self) -> dict[str, Array]:
+        return {name: np.concatenate(parts) for name, parts in self._columns.items()}
 
     def _share(self, metric: str, hits: Array) -> Score:
         bounds = intervals.of_share(int(hits.sum()), len(hits))
@@ -80,7 +73,46 @@ class Classes(Scorer):
         value, reference = float(ours.mean()), float(theirs.mean())
         return Score(self.name, metric, self.output, value, len(ours), "", bounds, reference)
 
-    def _f1(self, found: dict[str, Array]) -> Score:
+
+class Classification(_Classes):
+    """top-1 accuracy, and agreement with FP32"""
+
+    metric, limit = "classification", 0.99
+
+    @staticmethod
+    def recognise(outputs: Sequence[TensorSpec], labelled: Collection[str]) -> list[CheckSettings]:
+        rows = [s for s in outputs if len(s.dims) == 2 and isinstance(s.dims[1], int)]
+        named = [s.name for s in rows if s.dims[1] not in (0, 1) and s.name.lower() in _NAMES]
+        return [CheckSettings(output=s.name) for s in outputs if s.name in (*labelled, *named)]
+
+    def scores(self) -> list[Score]:
+        found = self._found()
+        same = found["ours"] == found["theirs"]
+        sure = found["margin"] > np.median(found["margin"])
+        confident = same[sure] if sure.any() else same
+        return [
+            *([self._accuracy("accuracy", found)] if self._labelled else []),
+            self._share("agreement", same),
+            self._share("confident_agreement", confident),
+        ]
+
+
+class TopK(_Classes):
+    """top-k accuracy"""
+
+    metric, limit = "top_k", 0.99
+
+    def scores(self) -> list[Score]:
+        return [self._accuracy("top_k", self._found())]
+
+
+class F1(_Classes):
+    """macro F1"""
+
+    metric, limit = "f1", 0.99
+
+    def scores(self) -> list[Score]:
+        found = self._found()
         labels = found["labels"]
 
         def f1(side: str, chosen: Array) -> float:
@@ -92,16 +124,8 @@ class Classes(Scorer):
             lambda c: f1("ours", c) - f1("theirs", c), len(labels), reference
         )
         value = f1("ours", everything)
-        return Score(
-            self.name,
-            "f1",
-            self.output,
-            value,
-            len(labels),
-            "",
-            bounds,
-            reference if self._labelled else None,
-        )
+        known = reference if self._labelled else None
+        return [Score(self.name, "f1", self.output, value, len(labels), "", bounds, known)]
 
 
 def _macro_f1(predicted: Array, labels: Array) -> float:

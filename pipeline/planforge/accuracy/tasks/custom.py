@@ -7,13 +7,17 @@ import numpy as np
 
 from planforge import user_code
 from planforge.accuracy import intervals
-from planforge.accuracy.score import Pair, Score, Scorer
+from planforge.accuracy.score import Pair, Score, Task
 from planforge.accuracy.settings import CheckSettings
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
 
 
-class Custom(Scorer):
+class Custom(Task):
+    """`function(outputs, labels)` over the whole set; higher is better"""
+
+    metric, limit = "custom", 0.99
+
     def __init__(self, name: str, check: CheckSettings) -> None:
         super().__init__(name, check)
         self._function = user_code.load(f"{self.key}.function", str(check.function))

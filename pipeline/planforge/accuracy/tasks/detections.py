@@ -1,14 +1,16 @@
 """Detections matched by class and overlap, whatever their order and count."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from planforge.accuracy import intervals
-from planforge.accuracy.score import Pair, Score, Scorer
+from planforge.accuracy.score import Pair, Score, Task
 from planforge.accuracy.settings import CheckSettings
 from planforge.errors import ConfigError
 from planforge.io.frames import Array, Arrays
+from planforge.shapes.signature import TensorSpec
 
 # A detection just above the threshold on one side may be just below it on the other.
 _SCORE_SLACK = 0.1
@@ -21,7 +23,15 @@ class _Found:
     classes: Array
 
 
-class Detections(Scorer):
+class Detections(Task):
+    """the share of detections, on both sides, with a match of the same class and enough overlap"""
+
+    metric, limit = "detection", 0.95
+
+    @staticmethod
+    def recognise(outputs: Sequence[TensorSpec], labelled: Collection[str]) -> list[CheckSettings]:
+        return [CheckSettings()] * ({"logits", "pred_boxes"} <= {spec.name for spec in outputs})
+
     def __init__(self, name: str, check: CheckSettings, may_be_empty: bool = False) -> None:
         super().__init__(name, check)
         self._settings, self._may_be_empty = check.detection, may_be_empty

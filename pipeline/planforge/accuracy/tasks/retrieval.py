@@ -4,14 +4,18 @@ import numpy as np
 
 from planforge import losses
 from planforge.accuracy import intervals
-from planforge.accuracy.score import Score, Scorer
+from planforge.accuracy.score import Score, Task
 from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
 from planforge.errors import ConfigError
 from planforge.io.frames import Array
 
 
-class Embedding(Scorer):
+class Embedding(Task):
+    """the mean cosine of pooled, masked embeddings; the worst sample is limited too"""
+
+    metric, limit = "embedding", 0.999
+
     def __init__(self, name: str, check: CheckSettings) -> None:
         super().__init__(name, check)
         self._seen: list[tuple[float, str]] = []
@@ -40,8 +44,10 @@ class Embedding(Scorer):
         ]
 
 
-class Rank(Scorer):
-    """The share of pairs within a group that keep FP32's order."""
+class Rank(Task):
+    """the share of pairs within a `group` that keep FP32's order"""
+
+    metric, limit = "rank", 0.98
 
     def __init__(self, name: str, check: CheckSettings) -> None:
         super().__init__(name, check)

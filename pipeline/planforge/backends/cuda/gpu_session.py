@@ -12,20 +12,9 @@ from planforge.backends.cuda.cuda_api import DeviceArray
 from planforge.backends.hardware import driver_version
 from planforge.backends.protocol import EngineSpec, Platform, Refused, Session
 from planforge.io.frames import Array, Arrays
-from planforge.routes.knob import ON_OFF, Knob
 from planforge.shapes.signature import TensorSpec
 
 Tensors = Mapping[str, Array | DeviceArray]
-
-CUDA_GRAPH = Knob(
-    "cuda_graph",
-    "runtime",
-    "off",
-    ON_OFF,
-    "Replay each input shape as a CUDA graph.",
-    ruled_out_by=("control_flow", "data_dependent_shapes", "shape_tensor_inputs"),
-)
-TF32 = Knob("tf32", "builder", "on", ON_OFF, "Let FP32 products use TF32 tensor cores.")
 
 
 def gpu_platform(name: str, device: cuda_api.Device, versions: dict[str, str]) -> Platform:

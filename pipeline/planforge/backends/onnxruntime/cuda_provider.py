@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from planforge.backends.cuda.cuda_api import DeviceArray
 from planforge.backends.cuda.gpu_session import GpuSession, Replay, Tensors, gpu_platform
 from planforge.backends.hardware import toolkit_versions
 from planforge.backends.onnxruntime import sessions
-from planforge.backends.onnxruntime.cuda_options import KNOBS, provider_options
+from planforge.backends.onnxruntime.providers import ORT_CUDA
+from planforge.backends.onnxruntime.session_knobs import CUDA_KNOBS, provider_options
 from planforge.backends.protocol import (
     Backend,
     BackendInfo,
-    Dialect,
     EngineSpec,
     Layer,
     Platform,
@@ -45,7 +46,7 @@ def _run_options(graph_id: int) -> Any:
 
 class CudaSession(GpuSession):
     def __init__(self, spec: EngineSpec) -> None:
-        knobs = with_defaults(KNOBS, spec.knobs)
+        knobs = with_defaults(CUDA_KNOBS, spec.knobs)
         super().__init__(spec, captures_graphs=knobs["cuda_graph"] == "on")
         options = sessions.session_options(spec, knobs)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -154,12 +155,10 @@ class OrtCuda(sessions.OrtBackend):
         return gpu_platform("ort_cuda", gpu, {"runtime": ort.__version__, **toolkit_versions()})
 
     def describe(self, device: int) -> BackendInfo:
-        ampere = cuda_api.Device(device).compute_capability >= (8, 0)
-        precisions = ("fp32", "tf32", "fp16") if ampere else ("fp32", "fp16")
-        # This provider does not fuse Q/DQ into integer kernels, so it has no INT8. Common ops,
-        # pooling among them, lack BF16 kernels.
-        dialect = Dialect(sessions.MAX_OPSET, precisions, ("int4",) if ampere else ())
-        return BackendInfo(self.platform(device), dialect, KNOBS)
+        dialect = ORT_CUDA.dialect
+        if cuda_api.Device(device).compute_capability < (8, 0):
+            dialect = replace(dialect, precisions=("fp32", "fp16"), on_request=())
+        return BackendInfo(self.platform(device), dialect, CUDA_KNOBS)
 
     def load(self, spec: EngineSpec) -> Session:
         self._preload()

@@ -11,12 +11,8 @@ from typing import Any
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
-from planforge.backends import rewrite_knobs
 from planforge.backends.protocol import ONNX_FILE, Backend, BuildRequest, EngineSpec, Layer, Refused
 from planforge.io import folders
-from planforge.routes.knob import ON_OFF, Knob
-
-MAX_OPSET = 23
 
 _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
@@ -24,19 +20,6 @@ _LEVELS = {
     "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
 }
-SESSION_KNOBS = (
-    *rewrite_knobs.FOR_ONNX_RUNTIME,
-    Knob("graph_optimization", "builder", "all", tuple(_LEVELS), "The graph optimization level."),
-    Knob("memory_pattern", "builder", "on", ON_OFF, "Plan one allocation for each input shape."),
-    Knob(
-        "gelu_approximation",
-        "builder",
-        "off",
-        ON_OFF,
-        "Replace GELU by its tanh approximation.",
-        needs=("gelu",),
-    ),
-)
 # ONNX Runtime's exceptions share no base class.
 _ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
@@ -56,18 +39,13 @@ def refusals() -> Iterator[None]:
         raise Refused(f"ONNX Runtime: {error}") from None
 
 
-def flag(value: str) -> str:
-    return "1" if value == "on" else "0"
-
-
 def session_options(spec: EngineSpec, knobs: Mapping[str, str]) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.graph_optimization_level = _LEVELS[knobs["graph_optimization"]]
     options.enable_mem_pattern = knobs["memory_pattern"] == "on"
-    options.add_session_config_entry(
-        "optimization.enable_gelu_approximation", flag(knobs["gelu_approximation"])
-    )
+    if spec.knobs.get("gelu_approximation") == "on":  # earlier releases left that to the runtime
+        options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
     if spec.profile_to:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(spec.profile_to) / "profile")

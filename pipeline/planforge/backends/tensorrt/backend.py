@@ -1,5 +1,6 @@
 """The `tensorrt` and `tensorrt_rtx` backends: one code path for both libraries."""
 
+from dataclasses import replace
 from typing import Any
 
 from planforge.backends.cuda import cuda_api
@@ -9,7 +10,6 @@ from planforge.backends.protocol import (
     Backend,
     BackendInfo,
     BuildRequest,
-    Dialect,
     EngineSpec,
     Platform,
     Session,
@@ -17,6 +17,7 @@ from planforge.backends.protocol import (
 )
 from planforge.backends.tensorrt import builder, compat, refit, trtexec_command
 from planforge.backends.tensorrt.builder_knobs import live_knobs
+from planforge.backends.tensorrt.editions import TENSORRT
 from planforge.backends.tensorrt.library import Library
 from planforge.backends.tensorrt.plan_session import PlanSession
 from planforge.routes.trtexec import read_knobs
@@ -45,10 +46,10 @@ class TensorRt:
         gpu = self._gpu(device)
         # Without a GPU, TensorRT-RTX can build for any that it supports.
         precisions = compat.precisions(self._library.trt, gpu.compute_capability if gpu else (8, 9))
-        dialect = Dialect(
-            compat.max_opset(self._library.trt),
-            precisions,
-            compiles=True,
+        dialect = replace(
+            TENSORRT.dialect,
+            max_opset=compat.max_opset(self._library.trt),
+            precisions=precisions,
             refits_transposed=compat.refits_transposed(self._library.trt),
         )
         knobs = live_knobs(self._library)

@@ -3,59 +3,49 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from planforge.backends import rewrite_knobs
-from planforge.backends.cuda.gpu_session import CUDA_GRAPH, TF32
+from planforge.backends.cuda.gpu_knobs import CUDA_GRAPH, TF32
 from planforge.backends.tensorrt.library import Library
 from planforge.routes import trtexec
-from planforge.routes.knob import ON_OFF, Knob
+from planforge.routes.knob import THOROUGH, Knob, Offer, choice
 
-# The libraries are off, as they are from TensorRT 10 on.
-TACTIC_SOURCES = {
-    "edge_mask_convolutions": "on",
-    "jit_convolutions": "on",
-    "cublas": "off",
-    "cublas_lt": "off",
-    "cudnn": "off",
-}
-
-
-def _builder(name: str, values: str, text: str) -> Knob:
-    """The first of `values` is the default."""
-    return Knob(name, "builder", values.split()[0], tuple(values.split()), text)
-
-
-KNOBS = (
-    *rewrite_knobs.FOR_TENSORRT,
-    CUDA_GRAPH,
-    TF32,
-    Knob("optimization_level", "builder", "3", tuple("012345"), "How hard the builder searches."),
-    Knob("workspace_mb", "builder", "all", (), "The most scratch memory that a layer may use."),
-    Knob("aux_streams", "builder", "auto", (), "The most extra streams for parallel layers."),
-    _builder("tiling", "none fast moderate full", "How hard the builder searches for L2 tiling."),
-    _builder("sparsity", "off on", "Use sparse kernels for weights with a 2:4 pattern."),
-    *(
-        Knob(
-            name,
-            "builder",
-            default,
-            ON_OFF,
-            "A source of tactics.",
-            needs=("conv",) if name.endswith("convolutions") else (),
-        )
-        for name, default in TACTIC_SOURCES.items()
-    ),
-    _builder("refittable", "off on", "Let new weights be put into the plan."),
-    _builder("strip_weights", "off on", "Leave the weights out of the plan, in an ONNX file."),
-    _builder("profiling_verbosity", "layer_names_only none detailed", "What the plan records."),
-    _builder("version_compatible", "off on", "Let later TensorRT versions load the plan."),
-    _builder(
+_SOURCE = "A source of tactics."
+_SOURCES = (
+    choice("edge_mask_convolutions", "on off", _SOURCE, THOROUGH, needs="conv"),
+    choice("jit_convolutions", "on off", _SOURCE, THOROUGH, needs="conv"),
+    # The libraries are off, as they are from TensorRT 10 on.
+    *(choice(name, "off on", _SOURCE) for name in ("cublas", "cublas_lt", "cudnn")),
+)
+TACTIC_SOURCES = tuple(knob.name for knob in _SOURCES)
+_LEVEL = Knob("optimization_level", "builder", "3", tuple("012345"), "How hard the builder tries.")
+_WORKSPACE = Knob("workspace_mb", "builder", "all", (), "The most scratch memory for a layer.")
+_STREAMS = Knob("aux_streams", "builder", "auto", (), "The most extra streams for parallel layers.")
+_TILING = choice("tiling", "none fast moderate full", "How hard the builder tries L2 tiling.")
+_COMPATIBILITY = (
+    choice("version_compatible", "off on", "Let later TensorRT versions load the plan."),
+    choice(
         "hardware_compatibility",
         "none ampere_plus same_compute_capability",
         "Let other GPUs load the plan.",
     ),
 )
+_SEARCHED_ON_RTX = (CUDA_GRAPH, replace(_WORKSPACE, offer=Offer(thorough=("all", "1024"))))
+_OTHERS = (
+    TF32,
+    replace(_LEVEL, offer=Offer(("3", "4"), ("3", "2", "4", "5"))),
+    replace(_STREAMS, offer=Offer(("auto", "0"), ("auto", "0", "1", "2"))),
+    replace(_TILING, offer=Offer(("none", "fast"), _TILING.values)),
+    choice("sparsity", "off on", "Use sparse kernels for weights with a 2:4 pattern.", THOROUGH),
+    *_SOURCES,
+    choice("refittable", "off on", "Let new weights be put into the plan."),
+    choice("strip_weights", "off on", "Leave the weights out of the plan, in an ONNX file."),
+    choice("profiling_verbosity", "layer_names_only none detailed", "What the plan records."),
+)
+KNOBS = (*_SEARCHED_ON_RTX, *_OTHERS, *_COMPATIBILITY)
 RTX_KNOBS = (
-    _builder(
+    *_SEARCHED_ON_RTX,
+    *(replace(knob, offer=Offer()) for knob in _OTHERS),
+    *(replace(knob, unavailable="TensorRT-RTX lacks it") for knob in _COMPATIBILITY),
+    choice(
         "compute_capability",
         "portable current 75 80 86 89 120 121",
         "The GPUs that the plan is for. `portable` is TensorRT-RTX's default set.",
@@ -66,9 +56,9 @@ RTX_KNOBS = (
         "eager",  # not the library's `lazy`, under which latency drifts while kernels compile
         ("eager", "lazy", "none"),
         "When kernels are compiled for each new input shape.",
+        offer=Offer(thorough=("eager", "none")),
     ),
 )
-_NOT_ON_RTX = ("version_compatible", "hardware_compatibility")
 
 
 def live_knobs(library: Library) -> tuple[Knob, ...]:
@@ -78,13 +68,11 @@ def live_knobs(library: Library) -> tuple[Knob, ...]:
         missing.add("tiling")
     if not hasattr(trt.BuilderFlag, "STRIP_PLAN"):
         missing.add("strip_weights")
-    if library.is_rtx:
-        missing.update(_NOT_ON_RTX)
     knobs = []
-    for knob in (*KNOBS, *(RTX_KNOBS if library.is_rtx else ())):
+    for knob in RTX_KNOBS if library.is_rtx else KNOBS:
         if knob.name in missing:
             knobs.append(replace(knob, unavailable=f"{library.name} {trt.__version__} lacks it"))
-        elif knob.name == "hardware_compatibility":
+        elif knob.name == "hardware_compatibility" and not knob.unavailable:
             known = (v for v in knob.values if hasattr(trt.HardwareCompatibilityLevel, v.upper()))
             knobs.append(replace(knob, values=tuple(known)))
         else:

@@ -1,17 +1,14 @@
-"""What Polygraphy's `--save-inputs` and `--save-outputs` write.
+"""What Polygraphy's `--save-inputs` and `--save-outputs` write."""
 
-Its own loader reads a whole file at once and may call `torch.load`, so it is not used.
-"""
-
-import base64
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from planforge.data.formats import text_files
-from planforge.data.formats.npy_stream import MAX_SAMPLE_BYTES, ArrayStream
+from planforge.data.formats.npy_stream import MAX_SAMPLE_BYTES
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Arrays
 
@@ -20,38 +17,42 @@ def read_inputs(path: Path) -> Iterator[tuple[str, Arrays]]:
     for index, item in enumerate(_list_items(path)):
         origin = f"{path.name}, iteration {index}"
         text_files.check_nesting(item, origin)
-        yield origin, _arrays(item, origin)
+        yield origin, _decoded(item, origin)
 
 
 def read_outputs(path: Path) -> Iterator[Arrays]:
     """The first runner's."""
     if path.stat().st_size > MAX_SAMPLE_BYTES:
-        raise PlanforgeError(
-            f"{path} is over {MAX_SAMPLE_BYTES >> 20} MB. Save .npz files instead."
-        )
+        raise PlanforgeError(f"{path} is over {MAX_SAMPLE_BYTES >> 20} MB. Save .npz files.")
     with text_files.open_text(path) as stream:
         content = text_files.parse_json(stream.read(), path.name)
     try:
-        iterations = [iteration["outputs"] for iteration in content["lst"][0][1]]
+        iterations = list(content["lst"][0][1])
     except (LookupError, TypeError):
         raise PlanforgeError(f"{path} was not written by Polygraphy's --save-outputs.") from None
-    return (_arrays(item, f"{path.name}, iteration {i}") for i, item in enumerate(iterations))
+    return (_decoded(item, f"{path.name}, iteration {i}") for i, item in enumerate(iterations))
 
 
-def _arrays(item: Any, origin: str) -> Arrays:
+def _decoded(item: Any, origin: str) -> Arrays:
+    from polygraphy.json import from_json
+
     try:
-        encoded = {name: value.get("values", value)["array"] for name, value in item.items()}
-        saved = {name: base64.b64decode(text, validate=True) for name, text in encoded.items()}
-    except (AttributeError, LookupError, TypeError, ValueError):
+        # It would hand a PyTorch tensor to `torch.load`, which unpickles.
+        arrays = (
+            {} if '"tensor": "' in (text := json.dumps(item)) else dict(from_json(text).items())
+        )
+    except Exception:  # it passes on whatever its decoders raise
+        arrays = {}
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise PlanforgeError(
             f"{origin} does not hold NumPy arrays as Polygraphy saves them. For texts in JSON, "
             "put one object on each line of a .jsonl file."
-        ) from None
-    return {n: ArrayStream(io.BytesIO(b), f"{origin}, {n!r}").whole() for n, b in saved.items()}
+        )
+    return arrays
 
 
 def _list_items(path: Path) -> Iterator[Any]:
-    """The items of a JSON list, without holding more than a few of them."""
+    """The items of a JSON list, a few at a time. Polygraphy's reader would decode them unseen."""
     decoder = json.JSONDecoder()
     with text_files.open_text(path) as stream:
         text = stream.read(1 << 16).lstrip()

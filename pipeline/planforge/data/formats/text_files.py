@@ -1,6 +1,5 @@
 """Lines and JSON values from text files as people save them."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -11,20 +10,12 @@ from planforge.errors import PlanforgeError
 
 MAX_LINE = 1 << 20  # characters
 MAX_NESTING = 32
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def open_text(path: Path) -> IO[str]:
     with path.open("rb") as stream:
-        start = stream.read(4)
-    encoding = next((name for bom, name in _BOMS if start.startswith(bom)), "utf-8-sig")
-    errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
-    return path.open(encoding=encoding, errors=errors)
+        encoding = json.detect_encoding(stream.read(4))  # UTF-8, unless it is marked otherwise
+    return path.open(encoding=encoding, errors="surrogateescape")
 
 
 def lines(path: Path) -> Iterator[str]:

@@ -11,15 +11,15 @@ from planforge.graph import files
 from planforge.graph.metadata import Export
 from planforge.io import digests
 from planforge.precision import operation_counts, pins
-from planforge.precision.apply import HALVES, Rewriter
+from planforge.precision.apply import Rewriter
 from planforge.precision.calibration.observing import observe
 from planforge.precision.calibration.statistics import Statistics
+from planforge.precision.registry import FLOATS, PRECISIONS
 from planforge.precision.search_axes import wanted_precisions
 from planforge.precision.sensitivity import group_errors
 from planforge.precision.sensitivity.ladder import Ladder, read_ladders, write_ladders
 from planforge.precision.settings import PrecisionSettings
 
-_NEED_SCALES = ("int8", "fp8")
 _LEAST_SHARE = 0.02  # of the compute, for a precision to be worth a trial
 
 
@@ -64,16 +64,16 @@ def run_calibration(
         wanted.remove(precision)
 
     own = _own_precisions(export, traits)
-    for precision in [p for p in wanted if p not in HALVES and p not in own]:
+    for precision in [p for p in wanted if p not in FLOATS and p not in own]:
         if "quantized" in traits:
             drop(precision, "the model is quantized already, and keeps its scales", "use auto.")
-        elif precision in _NEED_SCALES and data.random:
+        elif PRECISIONS[precision].needs_scales and data.random:
             drop(precision, "scales cannot be calibrated on random data", "give real samples.")
-        elif precision in _NEED_SCALES and export.runnable is None:
+        elif PRECISIONS[precision].needs_scales and export.runnable is None:
             drop(precision, "a model with plugin ops cannot be calibrated", "set model.twin.")
     statistics = Statistics(samples=0)
     if export.runnable:
-        for_scales = any(p in _NEED_SCALES and p not in own for p in wanted)
+        for_scales = any(PRECISIONS[p].needs_scales and p not in own for p in wanted)
         statistics = observe(export.runnable, samples.samples, data.layout, for_scales)
     for name, count in list(statistics.ignored.items())[:5]:
         note(f"{count} NaN or infinite values in {name} were left out of its range")
@@ -86,7 +86,7 @@ def run_calibration(
             ladders[precision] = Ladder()
         elif ladder := group_errors.measure(rewriter, export.graph, samples, precision, traits):
             share = sum(group.work for group in ladder.groups)
-            if settings.name == "auto" and precision not in HALVES and 0 < share < _LEAST_SHARE:
+            if settings.name == "auto" and precision not in FLOATS and 0 < share < _LEAST_SHARE:
                 drop(precision, f"it applies to {share:.1%} of the compute", "")
                 continue
             ladders[precision] = ladder

@@ -11,7 +11,6 @@ import onnx_ir as ir
 from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
 from planforge.graph import files, queries
-from planforge.graph.reference import scratch_reference
 from planforge.io.frames import Array, Arrays
 from planforge.precision import operation_counts
 from planforge.precision.calibration import exposed_tensors, histogram
@@ -29,7 +28,7 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
     names = exposed_tensors.tap(model)
     totals: Counter[str] = Counter()
     count = 0
-    with scratch_reference(model, graph) as reference:
+    with files.scratch_reference(model, graph) as reference:
         for sample in samples:
             count += len(sample.rows)
             tensors = sample.feed | reference.run(sample.feed, sample.origin)

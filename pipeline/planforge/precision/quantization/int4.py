@@ -1,12 +1,11 @@
 """Block-wise INT4 weights for matrix products. Activations stay float."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnx_ir as ir
 
-from planforge.graph.edit import Editor
+from planforge.backends.protocol import Dialect
 from planforge.precision.quantization import scales
+from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import Site
 
 _BLOCKS = (128, 64)  # the sizes that TensorRT has kernels for
@@ -16,12 +15,13 @@ def _block(site: Site) -> int | None:
     return next((size for size in _BLOCKS if site.weights.shape[1 - site.axis] % size == 0), None)
 
 
-def suits(site: Site) -> bool:
+def suits(site: Site, dialect: Dialect) -> bool:
     return not site.is_conv and _block(site) is not None
 
 
-def quantize(editor: Editor, sites: Sequence[Site], for_fp16: bool) -> None:
-    for site in sites:
+def quantize(request: Request) -> None:
+    editor, for_fp16 = request.editor, request.for_fp16
+    for site in request.sites:
         size, rows = _block(site), site.weights if site.axis else site.weights.T
         assert size
         blocks = rows.reshape(-1, size, rows.shape[1])

@@ -24,7 +24,6 @@ def fuse_biases(model: ir.Model) -> None:
         by_column = weights.ndim == 2 and right.attributes.get_int("axis", 1) in (1, -1)
         if by_column and values.shape == weights.shape[1:] and queries.scalar(left.inputs[1]):
             operands = [v for pair in zip(left.inputs, right.inputs, strict=True) for v in pair]
-            model.opset_imports["com.microsoft"] = 1
             fused = editor.before(
                 added, "MatMulIntegerToFloat", *operands, bias, domain="com.microsoft"
             )

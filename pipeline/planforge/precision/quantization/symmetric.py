@@ -4,31 +4,24 @@ Scales are symmetric: one for each activation, and one for each output channel o
 inputs are quantized, and biases stay float.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnx_ir as ir
 
 from planforge.graph import queries
-from planforge.graph.edit import Editor
 from planforge.io.frames import Array
-from planforge.precision.calibration.statistics import Statistics
 from planforge.precision.quantization import rounding, scales
+from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import POOLS, Site, after_activation
-
-_FORMATS = {"int8": (ir.DataType.INT8, 127), "fp8": (ir.DataType.FLOAT8E4M3FN, 448)}
 
 
 class SymmetricQuantizer:
-    def __init__(
-        self, editor: Editor, statistics: Statistics, precision: str, method: str, for_fp16: bool
-    ) -> None:
-        self._editor, self._statistics, self._for_fp16 = editor, statistics, for_fp16
-        self._dtype, self._largest = _FORMATS[precision]
-        self._method = method if precision == "int8" else "max"  # FP8's steps grow with the value
+    def __init__(self, request: Request, dtype: ir.DataType, largest: int, method: str) -> None:
+        self._request, self._editor, self._statistics = request, request.editor, request.statistics
+        self._dtype, self._largest, self._method = dtype, largest, method
         self._pairs: dict[ir.Value, ir.Value] = {}
 
-    def quantize(self, sites: Sequence[Site], fuse_residuals: bool) -> None:
+    def quantize(self) -> None:
+        sites = self._request.sites
         for site in sites:
             if site.is_conv:  # TensorRT 8.6 does not infer it from dequantized weights
                 kernel = site.weights.shape[2:]
@@ -37,11 +30,11 @@ class SymmetricQuantizer:
             scale = self._scale(scales.channel_peaks(site.weights, site.axis))
             weight = self._pair(self._on_grid(site, scale), scale, axis=site.axis)
             self._editor.feed_rounded(site.node, 1, weight)
-        if fuse_residuals:
+        if self._request.knobs.get("placement") != "inputs":
             self._extend_to_neighbours({site.node.outputs[0] for site in sites if site.is_conv})
 
     def _scale(self, peaks: Array) -> Array:
-        return scales.scale(peaks, self._largest, self._for_fp16)
+        return scales.scale(peaks, self._largest, self._request.for_fp16)
 
     def _on_grid(self, site: Site, scale: Array) -> ir.Value:
         """TensorRT rounds float weights itself, to the nearest step. So they are put on ours."""

@@ -12,16 +12,13 @@ from planforge.data.sets.sample_set import SampleSet
 from planforge.graph import files, queries
 from planforge.losses import rms
 from planforge.precision import operation_counts
-from planforge.precision.apply import HALVES, Recipe, Rewriter
-from planforge.precision.calibration import histogram
-from planforge.precision.search_axes import smoothing_strengths
+from planforge.precision.apply import Rewriter
+from planforge.precision.recipe import Recipe
+from planforge.precision.registry import PRECISIONS
 from planforge.precision.sensitivity import ladder
 from planforge.precision.sensitivity.ladder import Group, Ladder
 from planforge.precision.sensitivity.simulation import simulator
 
-# Each group costs a session. INT8's errors are the most uneven, so it gets the finest groups.
-_GROUPS = {"int8": 56}
-_COARSE_GROUPS = 12
 # Multiply-accumulates for each group or recipe. Counting work, not time, keeps results repeatable.
 _WORK_PER_TRY = 4e10
 
@@ -31,6 +28,7 @@ def measure(
 ) -> Ladder | None:
     """None if the precision applies to no node of this model."""
     statistics, layout = rewriter.statistics, calibration.facts().layout
+    kind = PRECISIONS[precision]
     # What is not quantized is left in FP32 here, so that each figure is one group's alone.
     isolated = replace(rewriter, dialect=replace(rewriter.dialect, precisions=("fp32",)))
     with simulator(isolated, graph, precision) as simulation:
@@ -39,20 +37,18 @@ def measure(
             return None
         names, total = [queries.name_of(node) for node in nodes], sum(statistics.work.values()) or 1
         samples = _affordable(calibration, total / max(statistics.samples, 1), _WORK_PER_TRY, 32)
-        options = list(_options(precision, rewriter, traits))
+        options = list(kind.recipes(rewriter.dialect, traits))
         if len(options) > 1:
             more = _affordable(calibration, total / statistics.samples, 3 * _WORK_PER_TRY, 128)
             # By the mean: squares would let one or two samples decide.
-            options.sort(
-                key=lambda k: simulation.errors(Recipe.of(precision, k), more, layout).mean()
-            )
-        best, groups = Recipe.of(precision, options[0]), []
+            options.sort(key=lambda k: simulation.errors(Recipe(precision, k), more, layout).mean())
+        best, groups = Recipe(precision, options[0]), []
         starts = [
             i
             for i, node in enumerate(nodes)
-            if precision not in HALVES or queries.op(node) in operation_counts.HEAVY
+            if not kind.is_half or queries.op(node) in operation_counts.HEAVY
         ]
-        for members in _chunks(names, starts, _GROUPS.get(precision, _COARSE_GROUPS)):
+        for members in _chunks(names, starts, kind.groups):
             others = dict.fromkeys(set(names) - set(members), "")
             error = rms(simulation.errors(replace(best, high=others), samples, layout))
             share = sum(statistics.work.get(name, 0) for name in members) / total
@@ -66,18 +62,6 @@ def _affordable(
     wanted = int(np.clip(budget / max(work_per_sample, 1), 4, most))
     first = next(iter(calibration.samples))
     return list(itertools.islice(calibration.samples, -(-wanted // len(first.rows))))
-
-
-def _options(precision: str, rewriter: Rewriter, traits: Sequence[str]) -> Iterator[dict[str, str]]:
-    if precision != "int8":
-        yield {}
-        return
-    for smoothing in smoothing_strengths(traits):
-        # A smoothed tensor is always scaled by its peak.
-        for method in histogram.METHODS if smoothing == "off" else ["max"]:
-            yield {"calibration": method, "smoothing": smoothing}
-    if rewriter.dialect.quantization == "unsigned" and "attention" in traits:
-        yield {"activations": "dynamic"}
 
 
 def _chunks(names: Sequence[str], starts: Sequence[int], most: int) -> Iterator[tuple[str, ...]]:

@@ -11,10 +11,11 @@ from planforge.data.batches.layout import Layout
 from planforge.data.batches.layout_probing import real_values
 from planforge.data.sample import Sample
 from planforge.graph import files
-from planforge.graph.reference import Reference, ReferenceFailed, scratch_reference
+from planforge.graph.reference import Reference, ReferenceFailed
 from planforge.io.frames import Array
 from planforge.losses import rms
-from planforge.precision.apply import Recipe, Rewriter
+from planforge.precision.apply import Rewriter
+from planforge.precision.recipe import Recipe
 
 _BROKEN = 100.0  # the error of an output that is not finite, or has another shape
 
@@ -27,7 +28,7 @@ class Simulator:
     def load(self, recipe: Recipe) -> Iterator[Reference]:
         model = files.load(self.prepared)
         self._rewriter.apply(model, recipe, simulate=True)
-        with scratch_reference(model, self.prepared) as reference:
+        with files.scratch_reference(model, self.prepared) as reference:
             yield reference
 
     def errors(self, recipe: Recipe, samples: Sequence[Sample], layout: Layout) -> Array:

@@ -6,8 +6,10 @@ from typing import Any
 
 from google.protobuf import json_format, text_format
 
+from planforge.backends.declaration import Served
+from planforge.backends.registry import BACKENDS, declared
 from planforge.errors import PlanforgeError
-from planforge.release.triton import knobs, tensors
+from planforge.release.triton import tensors
 from planforge.release.triton.protobuf_schema import model_config
 from planforge.runtime.manifest import Manifest
 
@@ -22,23 +24,25 @@ def config_text(
     plugins: Sequence[Path],
     note: Callable[[str], None],
 ) -> str:
-    own, is_plan = _read_settings(settings), manifest.backend.name == "tensorrt"
+    backend = declared(manifest.backend.name)
+    if backend.triton is None:
+        others = ", ".join(one.name for one in BACKENDS.values() if one.triton)
+        raise PlanforgeError(
+            f"Triton has no backend for {backend.name}. Build with one of {others}."
+        )
+    own, is_plan = _read_settings(settings), backend.dialect.compiles
     signature = tensors.engine_signature(release, manifest)
     size = _batch_size(own, *tensors.batch_limits(signature, manifest.profiles), note)
+    served = Served(
+        manifest.backend.platform, manifest.knobs, manifest.profiles, plugins, size, note
+    )
     content = {
         "name": name,
-        "platform": "tensorrt_plan" if is_plan else "onnxruntime_onnx",
         "max_batch_size": size,
         "input": [tensors.describe(spec, size > 0, is_plan) for spec in signature.inputs],
         "output": [tensors.describe(spec, size > 0, is_plan) for spec in signature.outputs],
-        **(
-            knobs.for_tensorrt(manifest, size)
-            if is_plan
-            else knobs.for_onnx_runtime(manifest, note)
-        ),
+        **backend.triton(served),
     }
-    if plugins and not is_plan:
-        content["model_operations"] = {"op_library_filename": list(map(str, plugins))}
     config = json_format.ParseDict(content, model_config().ModelConfig())
     config.MergeFrom(own)
     _place_instances(config, manifest)
@@ -83,18 +87,19 @@ def _batch_size(own: Any, safe: int, most: int, note: Callable[[str], None]) -> 
 def _place_instances(config: Any, manifest: Manifest) -> None:
     """The user's groups keep their counts and GPUs, on the kind of device that was validated."""
     kinds, backend = model_config().ModelInstanceGroup, manifest.backend.name
-    kind = kinds.KIND_CPU if backend == "ort_cpu" else kinds.KIND_GPU
+    dialect = declared(backend).dialect
+    kind = kinds.KIND_GPU if dialect.on_gpu else kinds.KIND_CPU
     profiles = [str(index) for index in range(len(manifest.profiles))]
     if not config.instance_group:
         config.instance_group.add(count=1)
     for group in config.instance_group:
-        if group.kind not in (kinds.KIND_AUTO, kind) or (group.gpus and backend == "ort_cpu"):
+        if group.kind not in (kinds.KIND_AUTO, kind) or (group.gpus and not dialect.on_gpu):
             raise PlanforgeError(
                 f"instance_group asks for another kind of device than {backend} was validated on. "
                 f"Use {kinds.Kind.Name(kind)}, or build a target for that device."
             )
         group.kind = kind
-        allowed = profiles if backend == "tensorrt" else []
+        allowed = profiles if dialect.compiles else []
         for wrong in set(group.profile) - set(allowed):
             fix = f"Use {', '.join(allowed)}." if allowed else "Only TensorRT plans have them."
             raise PlanforgeError(f"instance_group names profile {wrong!r}. {fix}")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from planforge.backends.registry import declared
 from planforge.errors import PlanforgeError
 from planforge.graph import files, interface
 from planforge.runtime.manifest import Manifest
@@ -14,17 +15,17 @@ from planforge.shapes.signature import Signature, TensorSpec
 
 def engine_signature(release: Path, manifest: Manifest) -> Signature:
     """What the engine really has, which Triton checks, rather than what the model declared."""
-    if manifest.backend.name != "tensorrt":
+    if not declared(manifest.backend.name).dialect.compiles:
         return interface.signature(files.load(release))
-    declared = Signature(manifest.inputs, manifest.outputs)
-    fixed = fixed_dims(manifest.profiles, declared)
+    written = Signature(manifest.inputs, manifest.outputs)
+    fixed = fixed_dims(manifest.profiles, written)
 
     def real(spec: TensorSpec) -> TensorSpec:
         dims = tuple(fixed.get(d, d) if isinstance(d, str) else d for d in spec.dims)
         dtype = manifest.engine_dtypes[spec.name]
         return replace(spec, dtype=dtype, shape=None if spec.shape is None else dims)
 
-    return Signature(tuple(map(real, declared.inputs)), tuple(map(real, declared.outputs)))
+    return Signature(tuple(map(real, written.inputs)), tuple(map(real, written.outputs)))
 
 
 def batch_limits(signature: Signature, profiles: Sequence[Profile]) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""GELU as PyTorch spells it before opset 20."""
+"""GELU as one node, or in its tanh form. PyTorch spells it out before opset 20."""
 
 import math
 from collections.abc import Iterator
@@ -8,19 +8,56 @@ import onnx_ir as ir
 
 from planforge.graph import queries
 from planforge.graph.edit import Editor
+from planforge.rewrites.rewrite import Rewrite
+from planforge.routes.knob import FIRST_GUESS, QUICK
 
-_ROUNDING = 1e-3  # the constants may be FP16
+# How far a constant of each type may be from the number that it stands for.
+_ROUNDING = {ir.DataType.FLOAT: 1e-5, ir.DataType.FLOAT16: 1e-3}
+_CONTRIB = "com.microsoft"
 
 
-def spelt_out(model: ir.Model) -> Iterator[tuple[ir.Value, ir.Node]]:
+class FusedGelu(Rewrite):
+    """Make GELU one node instead of five."""
+
+    name, order, domain = "fused_gelu", 90, _CONTRIB
+    offers = {"gpu": FIRST_GUESS, "cpu": FIRST_GUESS}
+
+    def rewrite(self, editor: Editor) -> None:
+        for argument, last in _spelt_out(editor.model):
+            fused = editor.before(last, "Gelu", argument, domain=_CONTRIB)
+            editor.supersede(last.outputs[0], fused)
+
+
+class GeluApproximation(Rewrite):
+    """Replace GELU by its tanh form, which is cheaper and fuses into the product before it."""
+
+    name, order, exact = "gelu_approximation", 70, False
+    offers = {"compiler": FIRST_GUESS, "gpu": QUICK, "cpu": QUICK}
+
+    def rewrite(self, editor: Editor) -> None:
+        whole = [
+            (queries.present_inputs(node)[0], node)
+            for node in editor.model.graph.all_nodes()
+            if node.op_type == "Gelu" and node.attributes.get_string("approximate") != "tanh"
+        ]
+        for argument, last in (*_spelt_out(editor.model), *whole):
+            if argument.dtype in _ROUNDING and _CONTRIB in self.dialect.domains:
+                fast = editor.before(last, "FastGelu", argument, domain=_CONTRIB)
+                editor.supersede(last.outputs[0], fast)
+            elif argument.dtype in _ROUNDING:
+                editor.supersede(last.outputs[0], _by_tanh(editor, argument, last))
+
+
+def _spelt_out(model: ir.Model) -> Iterator[tuple[ir.Value, ir.Node]]:
     """The argument and the last node of each `x * 0.5 * (erf(x / sqrt(2)) + 1)`, in any order."""
     for erf in [node for node in model.graph.all_nodes() if queries.op(node) == "Erf"]:
         argument, scale = queries.unscaled(queries.present_inputs(erf)[0])
         shifted = queries.sole_consumer(erf.outputs[0])
-        if argument.dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16) or shifted is None:
+        if argument.dtype not in _ROUNDING or shifted is None:
             continue
-        adds_one = queries.op(shifted) == "Add" and 1 in map(queries.scalar, shifted.inputs)
-        if adds_one and _is(scale, math.sqrt(0.5)) and (last := _product(shifted, argument)):
+        adds_one = queries.op(shifted) == "Add" and 1 in queries.numbers(shifted)
+        halves = adds_one and _is(scale, math.sqrt(0.5), argument)
+        if halves and (last := _product(shifted, argument)):
             yield argument, last
 
 
@@ -32,39 +69,22 @@ def _product(shifted: ir.Node, argument: ir.Value) -> ir.Node | None:
         source, scale = (other, 1.0) if other is argument else queries.unscaled(other)
         if source is argument and not has_argument:
             number, has_argument = number * scale, True
-        elif (constant := queries.scalar(other)) is not None:
+        elif (constant := queries.numbers(node)[node.inputs[0] is value]) is not None:
             number *= constant
         else:
             return None
-        if has_argument and _is(number, 0.5):
+        if has_argument and _is(number, 0.5, argument):
             return node
         value = node.outputs[0]
     return None
 
 
-def _is(found: float, number: float) -> bool:
-    return math.isclose(found, number, rel_tol=_ROUNDING)
-
-
-def fuse(model: ir.Model) -> None:
-    """ONNX Runtime would run it as five kernels."""
-    editor = Editor(model)
-    for argument, last in spelt_out(model):
-        model.opset_imports["com.microsoft"] = 1
-        fused = editor.before(last, "Gelu", argument, domain="com.microsoft")
-        editor.supersede(last.outputs[0], fused)
-    editor.finish()
-
-
-def approximate(model: ir.Model) -> None:
-    """In the spelling that TensorRT fuses into the matrix product before it."""
-    editor = Editor(model)
-    for argument, last in spelt_out(model):
-        editor.supersede(last.outputs[0], _by_tanh(editor, argument, last))
-    editor.finish()
+def _is(found: float, number: float, like: ir.Value) -> bool:
+    return math.isclose(found, number, rel_tol=_ROUNDING[like.dtype or ir.DataType.FLOAT])
 
 
 def _by_tanh(editor: Editor, x: ir.Value, anchor: ir.Node) -> ir.Value:
+    """In the spelling that TensorRT fuses."""
     assert x.dtype is not None
     dtype = x.dtype
 

@@ -1,29 +1,34 @@
-"""Attention as PyTorch and timm export it, rewritten into ONNX Runtime's fused ops."""
-
 from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from planforge.graph import bounds, cleanup, queries
+from planforge.graph import bounds, queries
 from planforge.graph.edit import Editor
+from planforge.graph.sizes import Sizes
 from planforge.rewrites.attention import lean_masks, projections
+from planforge.rewrites.rewrite import Rewrite
+from planforge.routes.knob import ON_OFF, Offer
 
 _DOMAIN = "com.microsoft"
 _SWAP_HEADS = (0, 2, 1, 3)  # [batch, heads, sequence, width] <-> [batch, sequence, heads, width]
 _Masks = dict[object, ir.Value]  # at their full size, for the layers that can share them
 
 
-def fuse(model: ir.Model, packed: bool) -> None:
-    """With `packed`, self-attention takes its three projections in, as one product."""
-    cleanup.infer_types(model)
-    editor, masks = Editor(model), _Masks()
-    for node in list(model.graph.all_nodes()):
-        if queries.op(node) == "Softmax":
-            _fuse_at(editor, node, packed, masks)
-    editor.finish()
-    common.TopologicalSortPass()(model)  # a shared mask was placed for the first layer found
+class FusedAttention(Rewrite):
+    """Make attention one node. `packed` takes in self-attention's three projections too."""
+
+    name, order, values, needs = "fused_attention", 80, (*ON_OFF, "packed"), ("attention",)
+    offers = {"gpu": Offer(values, first="packed"), "cpu": Offer(ON_OFF, values)}
+    domain, lowest_opset = _DOMAIN, 17
+
+    def rewrite(self, editor: Editor) -> None:
+        masks, sizes = _Masks(), Sizes(editor.model)
+        for node in list(editor.model.graph.all_nodes()):
+            if queries.op(node) == "Softmax":
+                _fuse_at(editor, node, self.value == "packed", masks, sizes)
+        common.TopologicalSortPass()(editor.model)  # a shared mask was placed for the first layer
 
 
 def _scores(value: ir.Value) -> tuple[ir.Node, float, ir.Value | None] | None:
@@ -44,26 +49,29 @@ def _mixing(weights: ir.Value) -> ir.Node | None:
     return node if node and queries.op(node) == "MatMul" and node.inputs[0] is weights else None
 
 
-def _fuse_at(editor: Editor, softmax: ir.Node, packed: bool, masks: _Masks) -> None:
+def _heads(sizes: Sizes, *tensors: ir.Value) -> int | None:
+    """None unless all have one batch size and one number of heads: the fused ops broadcast none."""
+    leading = {tuple(shape[:2]) if len(shape) == 4 else () for shape in map(sizes.of, tensors)}
+    heads = [*(leading.pop()[1] or {1})] if len(leading) == 1 and () not in leading else [None]
+    return heads[0] if isinstance(heads[0], int) else None
+
+
+def _fuse_at(editor: Editor, softmax: ir.Node, packed: bool, masks: _Masks, sizes: Sizes) -> None:
     found, mixing = _scores(queries.present_inputs(softmax)[0]), _mixing(softmax.outputs[0])
     if found is None or mixing is None or softmax.attributes.get_int("axis", -1) not in (-1, 3):
         return
     product, scale, mask = found
     (query, query_scale), (key, key_scale) = map(queries.unscaled, queries.present_inputs(product))
     value, dtype = queries.present_inputs(mixing)[1], query.dtype
-    shapes = [tensor.shape for tensor in (query, key, value)]
-    if dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16) or any(
-        s is None or len(s) != 4 for s in shapes
-    ):
+    heads = _heads(sizes, query, key, value)
+    if dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16) or heads is None:
         return
-    known = {shape[1] for shape in shapes if shape is not None and isinstance(shape[1], int)}
-    if len(known) != 1:  # unknown, or keys that are shared between heads
+    if mask is not None and not sizes.covers(product.outputs[0], mask):
         return
-    heads = known.pop()
 
-    def reshape(tensor: ir.Value, *sizes: int) -> ir.Value:
+    def reshape(tensor: ir.Value, *shape: int) -> ir.Value:
         return editor.before(
-            mixing, "Reshape", tensor, editor.constant("heads", np.array(sizes)), dtype=dtype
+            mixing, "Reshape", tensor, editor.constant("heads", np.array(shape)), dtype=dtype
         )
 
     orders = ((query, _SWAP_HEADS), (key, (0, 3, 1, 2)), (value, _SWAP_HEADS))
@@ -79,7 +87,6 @@ def _fuse_at(editor: Editor, softmax: ir.Node, packed: bool, masks: _Masks) -> N
         if use not in masks:
             masks[use] = _at_full_size(editor, mixing, mask, sequences)
         inputs += [None, None, masks[use]]
-    editor.model.opset_imports[_DOMAIN] = 1
     attributes = {"num_heads": heads, "scale": float(scale * query_scale * key_scale)}
     fused = editor.before(mixing, op_type, *inputs, dtype=dtype, domain=_DOMAIN, **attributes)
     guarded = mixing.inputs[0] is not softmax.outputs[0]

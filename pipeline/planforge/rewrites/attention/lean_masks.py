@@ -1,9 +1,3 @@
-"""Attention masks without what an exporter adds to them.
-
-A fused attention kernel reads the whole mask for each head. So a mask of zeros is dropped, and
-one that only repeats a row is left to broadcasting.
-"""
-
 import math
 from collections.abc import Iterator
 
@@ -11,22 +5,34 @@ import onnx_ir as ir
 
 from planforge.graph import bounds, queries
 from planforge.graph.edit import Editor
+from planforge.graph.sizes import Sizes
+from planforge.rewrites.rewrite import ON_GPUS, Rewrite
 
 _ELEMENTWISE = frozenset({"And", "Cast", "Mul", "Not", "Sub", "Where"})
 _FP16_ROOM = 5e4  # added to the least FP16 number, a score of -16 already overflows
 
 
-def can_gain(model: ir.Model) -> bool:
-    known, masks = bounds.Analysis(), [mask for _, _, mask in _masked(model)]
-    return any(known.of(mask) == (0, 0) for mask in masks) or any(
-        _without_repeats(node, known) for node in _makers(model, masks)
-    )
+class LeanMasks(Rewrite):
+    """Drop an attention mask that is zero, and leave a mask's repeated rows to broadcasting.
+
+    A fused attention kernel reads the whole mask for each head.
+    """
+
+    name, order, offers = "lean_masks", 30, ON_GPUS
+
+    def rewrite(self, editor: Editor) -> None:
+        known, sites = bounds.Analysis(), list(_masked(editor.model))
+        lean = _lean_tensors(editor, [mask for _, _, mask in sites], known)
+        if lean or any(known.of(mask) == (0, 0) for _, _, mask in sites):
+            for softmax, scores, mask in sites:
+                _remask(editor, softmax, scores, mask, lean.get(mask, mask), known)
 
 
-def simplify(model: ir.Model) -> None:
-    editor, known, sites = Editor(model), bounds.Analysis(), list(_masked(model))
+def _lean_tensors(
+    editor: Editor, masks: list[ir.Value], known: bounds.Analysis
+) -> dict[ir.Value, ir.Value]:
     lean: dict[ir.Value, ir.Value] = {}
-    for node in _makers(model, [mask for _, _, mask in sites]):
+    for node in _makers(editor.model, masks):
         result, inputs = node.outputs[0], queries.present_inputs(node)
         if source := _without_repeats(node, known):
             lean[result] = lean.get(source, source)
@@ -35,17 +41,26 @@ def simplify(model: ir.Model) -> None:
             lean[result] = editor.before(
                 node, node.op_type, *inputs, dtype=result.dtype, **node.attributes
             )
-    for softmax, scores, mask in sites:
-        guarded = nan_guard(softmax.outputs[0])
-        if guarded and leaves_finite(mask, known):
-            for reader, index in list(guarded.uses()):
-                reader.replace_input_with(index, softmax.outputs[0])
-        if known.of(mask) != (0, 0):
-            scores = editor.before(softmax, "Add", scores, lean.get(mask, mask))
-            added = queries.present_inputs(softmax)[0]
-            scores.type, scores.shape = added.type, added.shape
-        softmax.replace_input_with(0, scores)
-    editor.finish()
+    return lean
+
+
+def _remask(
+    editor: Editor,
+    softmax: ir.Node,
+    scores: ir.Value,
+    mask: ir.Value,
+    lean: ir.Value,
+    known: bounds.Analysis,
+) -> None:
+    guarded = nan_guard(softmax.outputs[0])
+    if guarded and leaves_finite(mask, known):
+        for reader, index in list(guarded.uses()):
+            reader.replace_input_with(index, softmax.outputs[0])
+    if known.of(mask) != (0, 0):
+        scores = editor.before(softmax, "Add", scores, lean)
+        added = queries.present_inputs(softmax)[0]
+        scores.type, scores.shape = added.type, added.shape
+    softmax.replace_input_with(0, scores)
 
 
 def leaves_finite(mask: ir.Value, known: bounds.Analysis) -> bool:
@@ -67,25 +82,18 @@ def _makers(model: ir.Model, masks: list[ir.Value]) -> list[ir.Node]:
 
 def _masked(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Value, ir.Value]]:
     """Each softmax with its scores, and a mask that is added without making them any larger."""
+    sizes = Sizes(model)
     for softmax in [node for node in model.graph.all_nodes() if queries.op(node) == "Softmax"]:
         added = queries.made_by(softmax.inputs[0], "Add")
         terms = queries.present_inputs(added) if added else []
         for scores, mask in zip(terms, terms[::-1], strict=True):
-            if _is_product(scores) and _covers(scores.shape, mask.shape):
+            if _is_product(scores) and sizes.covers(scores, mask):
                 yield softmax, scores, mask
                 break
 
 
 def _is_product(value: ir.Value) -> bool:
     return queries.made_by(queries.unscaled(value)[0], "MatMul") is not None
-
-
-def _covers(scores: ir.Shape | None, mask: ir.Shape | None) -> bool:
-    if scores is None or mask is None or len(mask) > len(scores):
-        return False
-    return all(
-        ours != 1 or theirs == 1 for ours, theirs in zip(scores[::-1], mask[::-1], strict=False)
-    )
 
 
 def _without_repeats(node: ir.Node, known: bounds.Analysis) -> ir.Value | None:
@@ -103,5 +111,5 @@ def nan_guard(weights: ir.Value) -> ir.Value | None:
         test = queries.made_by(guard.inputs[0], "IsNaN") if queries.op(guard) == "Where" else None
         widened = queries.made_by(test.inputs[0], "Cast") if test else None
         if test and (widened or test).inputs[0] is weights is guard.inputs[2]:
-            return guard.outputs[0]
+            return guard.outputs[0] if queries.numbers(guard)[1] == 0 else None
     return None

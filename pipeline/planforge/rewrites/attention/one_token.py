@@ -1,5 +1,3 @@
-"""A head that reads only the first or last token: the layers before it can skip the others."""
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,6 +5,8 @@ import onnx_ir as ir
 
 from planforge.graph import queries
 from planforge.graph.edit import Editor
+from planforge.rewrites.rewrite import Rewrite
+from planforge.routes.knob import FIRST_GUESS
 
 _ELEMENTWISE = frozenset(
     "Add Cast Clip Div Erf Gelu Identity Mul Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh".split()
@@ -23,7 +23,7 @@ class Tail:
     entries: list[tuple[ir.Node, int]]  # their inputs that come from elsewhere
 
 
-def tails(model: ir.Model) -> Iterator[Tail]:
+def _tails(model: ir.Model) -> Iterator[Tail]:
     for node in list(model.graph):
         # Any other index would be out of range in an operand that is broadcast at run time.
         if queries.op(node) == "Gather" and queries.scalar(node.inputs[1]) in (0, -1):
@@ -34,25 +34,34 @@ def tails(model: ir.Model) -> Iterator[Tail]:
                 yield tail
 
 
-def narrow(model: ir.Model) -> None:
-    editor = Editor(model)
-    for tail in tails(model):
-        position = queries.constant(tail.pick.inputs[1])
-        assert position is not None
-        index = editor.constant(f"{tail.pick.name}/token", position.reshape(1))
-        narrowed: dict[ir.Value, ir.Value] = {}
-        for reader, slot in tail.entries:
-            whole = reader.inputs[slot]
-            assert whole is not None and whole.shape is not None
-            if whole.shape[-tail.depth] == 1:
-                continue
-            if whole not in narrowed:
-                name, axis = f"{whole.name}/token", len(whole.shape) - tail.depth
-                gather = editor.node(name, "Gather", [whole, index], whole.dtype, axis=axis)
-                narrowed[whole] = editor.after_definition(whole, gather)
-            reader.replace_input_with(slot, narrowed[whole])
-        for node in tail.nodes:
-            node.outputs[0].shape = None
+class OneToken(Rewrite):
+    """If the head reads only the first or last token, skip the others after the last attention."""
+
+    name, order = "one_token", 60
+    offers = dict.fromkeys(("compiler", "gpu", "cpu"), FIRST_GUESS)
+
+    def rewrite(self, editor: Editor) -> None:
+        for tail in _tails(editor.model):
+            _narrow(editor, tail)
+
+
+def _narrow(editor: Editor, tail: Tail) -> None:
+    position = queries.constant(tail.pick.inputs[1])
+    assert position is not None
+    index = editor.constant(f"{tail.pick.name}/token", position.reshape(1))
+    narrowed: dict[ir.Value, ir.Value] = {}
+    for reader, slot in tail.entries:
+        whole = reader.inputs[slot]
+        assert whole is not None and whole.shape is not None
+        if whole.shape[-tail.depth] == 1:
+            continue
+        if whole not in narrowed:
+            name, axis = f"{whole.name}/token", len(whole.shape) - tail.depth
+            gather = editor.node(name, "Gather", [whole, index], whole.dtype, axis=axis)
+            narrowed[whole] = editor.after_definition(whole, gather)
+        reader.replace_input_with(slot, narrowed[whole])
+    for node in tail.nodes:
+        node.outputs[0].shape = None
 
 
 def _rank(value: ir.Value | None) -> int | None:

@@ -1,21 +1,24 @@
-"""Rewrites for convolutional networks on ONNX Runtime's CUDA provider."""
-
 import numpy as np
 import onnx_ir as ir
 
 from planforge.graph import queries
 from planforge.graph.edit import Editor
+from planforge.rewrites.rewrite import Rewrite
+from planforge.routes.knob import FIRST_GUESS
 
 _ALIGNMENT = 8  # channels. With others, cuDNN's fused bias kernel is several times slower
 
 
-def simplify(model: ir.Model) -> None:
-    editor = Editor(model)
-    steps = {"MaxPool": _pool_first, "ReduceMean": _mean_as_pool, "Reshape": _constant_target}
-    for node in list(model.graph):
-        if step := steps.get(queries.op(node)):
-            step(editor, node)
-    editor.finish()
+class LeanConvs(Rewrite):
+    """Pool before the ReLU, take an image's mean by pooling, and give reshapes constant targets."""
+
+    name, order, offers, needs = "lean_convs", 50, {"gpu": FIRST_GUESS}, ("conv",)
+
+    def rewrite(self, editor: Editor) -> None:
+        steps = {"MaxPool": _pool_first, "ReduceMean": _mean_as_pool, "Reshape": _constant_target}
+        for node in list(editor.model.graph):
+            if step := steps.get(queries.op(node)):
+                step(editor, node)
 
 
 def _pool_first(editor: Editor, pool: ir.Node) -> None:

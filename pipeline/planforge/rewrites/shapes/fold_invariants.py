@@ -15,6 +15,7 @@ from planforge.backends.protocol import Refused
 from planforge.graph import bounds, queries
 from planforge.graph.edit import Editor
 from planforge.io.frames import Array
+from planforge.rewrites.rewrite import ON_GPUS, Rewrite
 
 _RESHAPING = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 _COMPUTING = frozenset(
@@ -25,25 +26,29 @@ _LARGEST = 1 << 22  # elements for one sample
 _LARGEST_EXACT = 1 << 53  # bounds are floats
 
 
-def can_gain(model: ir.Model) -> bool:
-    return bool(_Invariants(model).results())
+class FoldInvariants(Rewrite):
+    """Store what is the same for every sample of a dynamic batch, such as a position encoding."""
 
+    name, order, offers = "fold_invariants", 20, ON_GPUS
 
-def fold(model: ir.Model) -> None:
-    found, editor = _Invariants(model), Editor(model)
-    for value, once in [(value, found.once(value)) for value in found.results()]:
-        node, (axis, name) = value.producer(), _free_axis(value)
-        assert node is not None
-        source, position = found.dims[name]
-        sizes = editor.before(node, "Shape", source)
-        index = editor.constant(f"{node.name}/axis", np.array([position]))
-        parts = [editor.before(node, "Gather", sizes, index)]
-        if later := once.ndim - axis - 1:
-            parts.append(editor.constant(f"{node.name}/later", np.ones(later, np.int64)))
-        target = editor.before(node, "Concat", *parts, axis=0)
-        constant = editor.constant(f"{node.name}/once", once)
-        editor.supersede(value, editor.before(node, "Expand", constant, target))
-    editor.finish()
+    def rewrite(self, editor: Editor) -> None:
+        found = _Invariants(editor.model)
+        try:
+            folded = [(value, found.once(value)) for value in found.results()]
+        except Refused:
+            return
+        for value, once in folded:
+            node, (axis, name) = value.producer(), _free_axis(value)
+            assert node is not None
+            source, position = found.dims[name]
+            sizes = editor.before(node, "Shape", source)
+            index = editor.constant(f"{node.name}/axis", np.array([position]))
+            parts = [editor.before(node, "Gather", sizes, index)]
+            if later := once.ndim - axis - 1:
+                parts.append(editor.constant(f"{node.name}/later", np.ones(later, np.int64)))
+            target = editor.before(node, "Concat", *parts, axis=0)
+            constant = editor.constant(f"{node.name}/once", once)
+            editor.supersede(value, editor.before(node, "Expand", constant, target))
 
 
 class _Invariants:

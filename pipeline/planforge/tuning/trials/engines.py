@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from planforge.backends.protocol import BuildRequest, EngineSpec
-from planforge.graph.metadata import Variant
 from planforge.io import digests, folders, hash_cache, records
 from planforge.routes.knob import Layer
 from planforge.routes.route import Route
 from planforge.routes.space import Space
+from planforge.variants.variant import Variant
 from planforge.workers.client import Worker
 
 WriteVariant = Callable[[Mapping[str, str], Path], Variant]
 _WRITING = threading.Lock()  # one graph at a time: each takes the model's size in memory, or more
+_BUILDING: dict[Path, threading.Lock] = {}  # two routes may turn out to have one engine
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,30 @@ class EngineStore:
     template: EngineSpec  # its knobs hold for every route
     write_variant: WriteVariant
     timing_caches: Path
+    graph_options: dict[str, str]  # the rewrites among the template's knobs
     # What decides a variant's bytes. A knob may not: a rung names other nodes on another ladder.
     graph_content: Callable[[Mapping[str, str]], object] = dict
 
     def key(self, route: Route, *layers: Layer) -> str:
         """Names the route's graph together with its knobs of these layers."""
-        graph = self.graph_content(self.space.part(route, "graph"))
+        graph = self.graph_content(self._graph_knobs(route))
         return digests.of_value([graph, self.space.part(route, *layers)])
+
+    def _graph_knobs(self, route: Route) -> dict[str, str]:
+        return self.graph_options | self.space.part(route, "graph")
 
     def _graph_folder(self, route: Route) -> Path:
         return self.folder / "graphs" / self.key(route)
 
+    def _name_file(self, route: Route) -> Path:
+        return self.folder / "names" / self.key(route)
+
     def _engine_folder(self, route: Route) -> Path:
-        """Routes that differ only in runtime knobs share it."""
-        return self.folder / "engines" / self.key(route, "builder", "compiler")
+        """Routes share it if their graphs have the same bytes, and only runtime knobs differ."""
+        name = self._name_file(route)
+        content = name.read_text() if name.exists() else name.name  # until the graph is written
+        knobs = self.space.part(route, "builder", "compiler")
+        return self.folder / "engines" / digests.of_value([content, knobs])
 
     def same_engine(self, one: Route, other: Route) -> bool:
         return self._engine_folder(one) == self._engine_folder(other)
@@ -72,9 +83,10 @@ class EngineStore:
 
     def _write_graph(self, route: Route, folder: Path) -> None:
         with folders.atomic(folder) as partial:
-            variant = self.write_variant(self.space.part(route, "graph"), partial / "files")
+            variant = self.write_variant(self._graph_knobs(route), partial / "files")
             records.write(partial / "variant.json", variant)
-            hash_cache.of_each_file(partial / "files")  # now, while the GPU may be busy
+            content = digests.of_value([hash_cache.of_each_file(partial / "files"), variant])
+            records.write_atomically(self._name_file(route), content.encode())
 
     def request(self, route: Route) -> BuildRequest:
         variant = self.variant(route)
@@ -91,6 +103,10 @@ class EngineStore:
 
     def build(self, route: Route, worker: Worker) -> Built:
         start, request = time.monotonic(), self.request(route)
+        with _BUILDING.setdefault(self._engine_folder(route), threading.Lock()):
+            return self.find(route) or self._build(route, request, worker, start)
+
+    def _build(self, route: Route, request: BuildRequest, worker: Worker, start: float) -> Built:
         with folders.atomic(self._engine_folder(route)) as partial:
             files = partial / "files"
             files.mkdir()

@@ -7,19 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol
 
-from planforge.backends.protocol import Unavailable
 from planforge.errors import PlanforgeError
-from planforge.graph.metadata import Variant
 from planforge.routes.route import Route
 from planforge.tuning.trials.measurement import Measurement
 from planforge.tuning.trials.runner import Runner
+from planforge.variants.variant import Variant
+from planforge.workers.client import NodeLost
 
 Ahead = Callable[[], Iterable[Route]]  # unmeasured routes that are likely to be asked for next
 _LOOK_AHEAD = 4
-
-
-class NodeLost(Unavailable):
-    """A worker's machine has gone, or cannot take part. Others may go on."""
 
 
 class Executor(Protocol):
@@ -87,20 +83,15 @@ class Single:
 
 
 class Pool:
-    """A trial at a time on each runner. A runner takes part once `admit` has passed it."""
+    """A trial at a time on each runner. A runner takes part once its worker is admitted."""
 
-    def __init__(
-        self,
-        runners: Sequence[Runner],
-        note: Callable[[str], None],
-        admit: Callable[[Runner], None] = lambda runner: None,
-    ) -> None:
+    def __init__(self, runners: Sequence[Runner], note: Callable[[str], None]) -> None:
         self.width = len(runners)
-        self._note, self._admit = note, admit
+        self._note = note
         # A worker ends with the thread that started it, so these last as long as the pool.
         self._threads = ThreadPoolExecutor(len(runners))
         self._free: list[Runner] = []
-        self._joining = {self._threads.submit(admit, runner): runner for runner in runners}
+        self._joining = {self._threads.submit(one.worker.admit): one for one in runners}
         self._running: dict[Future[Measurement], tuple[Runner, Route]] = {}
         self._losses: list[str] = []
 

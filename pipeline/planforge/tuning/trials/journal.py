@@ -6,9 +6,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from planforge.graph.metadata import Variant
 from planforge.io import records
 from planforge.tuning.trials.measurement import Measurement
+from planforge.variants.variant import Variant
 
 
 class Journal:

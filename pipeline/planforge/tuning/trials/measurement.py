@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from planforge.accuracy.score import Score
-from planforge.graph.metadata import Variant
+from planforge.variants.variant import Variant
 
 Failure = Literal["refused", "crashed", "timed_out"]
 

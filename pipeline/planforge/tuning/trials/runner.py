@@ -41,6 +41,7 @@ class Runner:
         try:
             if (built := self.engines.find(route)) is None:
                 self.engines.variant(route)  # others may use the GPU for now
+                built = self.engines.find(route)  # its rewrites may have changed nothing
             meanwhile()
             writing = time.monotonic() - start
             with self.worker.alone_on(self.engines.template.device):

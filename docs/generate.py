@@ -1,0 +1,147 @@
+"""Writes the config reference and the manual's marked tables: python docs/generate.py"""
+
+import ast
+import dataclasses
+import inspect
+import itertools
+import json
+import re
+import types
+import typing
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from planforge.accuracy.tasks.registry import TASKS
+from planforge.backends.registry import BACKENDS
+from planforge.config.schema import Settings
+from planforge.io.records import plain
+from planforge.precision.registry import PRECISIONS
+from planforge.rewrites import registry as rewrites
+from planforge.rewrites.rewrite import Rewrite
+
+DOCS = Path(__file__).parent
+INTRO = """# Config reference
+
+Each section is a folder of `conf/`. [Projects](projects.md) says how to choose and override its
+files. `NAME` stands for a name of your own. This page is written by `docs/generate.py`.
+"""
+WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+
+
+def descriptions(kind: type) -> dict[str, str]:
+    body = ast.parse(inspect.getsource(kind)).body[0].body
+    return {
+        field.target.id: text.value.value
+        for field, text in itertools.pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
+
+
+def type_name(kind: typing.Any) -> str:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Literal:
+        return ", ".join(f"`{value}`" for value in arguments)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(dict.fromkeys(map(type_name, arguments)))
+    return "list" if origin in (list, tuple) else WORDS.get(kind, "mapping")
+
+
+def default_of(field: dataclasses.Field[object]) -> str:
+    made = (
+        field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    )
+    return "required" if made is dataclasses.MISSING else f"`{json.dumps(plain(made))}`"
+
+
+def rows(key: str, kind: typing.Any) -> Iterator[str]:
+    """The keys that lie within a value of this type."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (dict, list):
+        yield from rows(f"{key}.NAME" if origin is dict else f"{key}[]", arguments[-1])
+    elif origin in (typing.Union, types.UnionType):
+        for member in arguments:
+            yield from rows(key, member)
+    elif dataclasses.is_dataclass(kind):
+        described, hints = descriptions(kind), typing.get_type_hints(kind)
+        for field in dataclasses.fields(kind):
+            name, hint = f"{key}.{field.name.rstrip('_')}", hints[field.name]
+            if field.name in described:
+                text = described[field.name].replace("|", "\\|")
+                yield f"| `{name}` | {type_name(hint)} | {default_of(field)} | {text} |"
+            if name != "space.backends":  # its entries are those of space.knobs
+                yield from rows(name, hint)
+
+
+def config_page() -> str:
+    lines = [INTRO]
+    for group, kind in typing.get_type_hints(Settings).items():
+        lines += [f"## {group}", "", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+        lines += [*rows(group, kind), ""]
+    return "\n".join(lines)
+
+
+def table(header: str, body: Iterable[Iterable[object]]) -> str:
+    lines = [header, "|---" * (header.count("|") - 1) + "|"]
+    return "\n".join([*lines, *(f"| {' | '.join(map(str, row))} |" for row in body)])
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def rewrite_row(kind: type[Rewrite]) -> tuple[str, ...]:
+    offered = {n: [k.name for k in rewrites.knobs(b.dialect)] for n, b in BACKENDS.items()}
+    having = [name for name, knobs in offered.items() if kind.name in knobs]
+    where = "all" if len(having) == len(BACKENDS) else listed(having)
+    return f"`{kind.name}`", where, "yes" if kind.exact else "no", kind.__doc__.splitlines()[0]
+
+
+def tables() -> dict[str, str]:
+    return {
+        "knobs": table(
+            "| Backend | Knobs |",
+            (
+                (f"`{name}`", listed(k.name for k in one.knobs if not k.unavailable))
+                for name, one in BACKENDS.items()
+            ),
+        ),
+        "rewrites": table(
+            "| Knob | Backends | Exact | Does |", map(rewrite_row, rewrites.REWRITES)
+        ),
+        "precisions": table(
+            "| Precision | Backends | What is written |",
+            (
+                (
+                    f"`{name}`",
+                    listed(
+                        n
+                        for n, b in BACKENDS.items()
+                        if name in (*b.dialect.precisions, *b.dialect.on_request)
+                    ),
+                    one.help,
+                )
+                for name, one in PRECISIONS.items()
+            ),
+        ),
+        "tasks": table(
+            "| Metric | Score | Default limit |",
+            (
+                (f"`{name}`", task.__doc__.splitlines()[0], task.limit)
+                for name, task in TASKS.items()
+            ),
+        ),
+    }
+
+
+def pages() -> dict[Path, str]:
+    """Each page as it should be."""
+    made, marked = tables(), re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.S)
+    return {
+        page: marked.sub(lambda m: f"<!-- {m[1]} -->\n{made[m[1]]}\n<!-- end -->", page.read_text())
+        for page in DOCS.glob("*.md")
+    } | {DOCS / "config.md": config_page()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")

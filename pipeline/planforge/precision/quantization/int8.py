@@ -1,0 +1,31 @@
+"""INT8, in the form that the backend fuses."""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from planforge.backends.protocol import Dialect
+from planforge.precision.quantization import sites, smoothing, unsigned
+from planforge.precision.quantization.request import Request
+from planforge.precision.quantization.sites import Site
+from planforge.precision.quantization.symmetric import SymmetricQuantizer
+
+
+def suits(site: Site, dialect: Dialect) -> bool:
+    return dialect.quantization != "unsigned" or unsigned.suits(site)
+
+
+def quantize(request: Request) -> None:
+    editor, knobs = request.editor, request.knobs
+    if knobs.get("smoothing", "off") != "off":
+        smoother = smoothing.Smoother(editor, request.statistics, float(knobs["smoothing"]))
+        nodes = {site.node for site in request.sites}
+        smoother.smooth(sites.find(editor.model), nodes)
+        chosen = [site for site in sites.find(editor.model) if site.node in nodes]
+        request = replace(request, sites=chosen, statistics=smoother.statistics)
+    method = knobs.get("calibration", "max")
+    if request.dialect.quantization == "unsigned":
+        quantizer = unsigned.UnsignedQuantizer(editor, request.statistics, method)
+        quantizer.quantize(request.sites, dynamic=knobs.get("activations") == "dynamic")
+    else:
+        SymmetricQuantizer(request, ir.DataType.INT8, 127, method).quantize()

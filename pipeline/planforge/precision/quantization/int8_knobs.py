@@ -1,0 +1,71 @@
+"""The choices that INT8 leaves to the search."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from planforge.backends.protocol import Dialect
+from planforge.precision.calibration.histogram import METHODS
+from planforge.routes.knob import Knob
+from planforge.routes.space import Axis
+
+CALIBRATION = Knob("calibration", "graph", "max", METHODS, "How INT8 activations are clipped.")
+SMOOTHING = Knob(
+    "smoothing",
+    "graph",
+    "off",
+    ("off", "0.5", "0.75"),
+    "How much of the activations' outliers moves into the weights.",
+    needs=("attention", "conv"),
+)
+ACTIVATIONS = Knob(
+    "activations",
+    "graph",
+    "static",
+    ("static", "dynamic"),
+    "Whether INT8 matrix products take calibrated scales, or find them on each call.",
+    needs=("attention",),
+)
+PLACEMENT = Knob(
+    "placement",
+    "graph",
+    "fused",
+    ("fused", "inputs"),
+    "Quantize residual branches and pooling too, or only the inputs of weighted nodes.",
+    needs=("conv",),
+)
+
+
+def _strengths(traits: Collection[str] | None) -> tuple[str, ...]:
+    """The strongest is for transformers' outliers. On convolutions it fits calibration alone."""
+    if traits is None or "attention" in traits:
+        return SMOOTHING.values
+    return SMOOTHING.values[: 2 if "conv" in traits else 1]
+
+
+def axes(
+    dialect: Dialect, traits: Collection[str] | None, best: Mapping[str, str]
+) -> Iterator[Axis]:
+    """`best` holds the values that simulated best. A route that passes mostly keeps them."""
+    own = ACTIVATIONS if dialect.quantization == "unsigned" else PLACEMENT
+    knobs = [
+        knob for knob in (own, CALIBRATION, SMOOTHING) if traits is None or knob.matters(traits)
+    ]
+    for knob in knobs:
+        when: dict[str, tuple[str, ...]] = {"precision": ("int8",)}
+        only_products = knob is CALIBRATION and traits is not None and "conv" not in traits
+        # A dynamic range takes padding in, whose outliers smoothing has not seen and may enlarge.
+        if ACTIVATIONS in knobs and (knob is SMOOTHING or only_products):
+            when["activations"] = ("static",)
+        first = best.get(knob.name, knob.default)
+        values = _strengths(traits) if knob is SMOOTHING else knob.values
+        yield Axis(
+            knob, values, first, first, when, remedy=knob is not PLACEMENT and first != "dynamic"
+        )
+
+
+def recipes(dialect: Dialect, traits: Collection[str] | None) -> Iterator[dict[str, str]]:
+    for smoothing in _strengths(traits):
+        # A smoothed tensor is always scaled by its peak.
+        for method in METHODS if smoothing == "off" else ["max"]:
+            yield {"calibration": method, "smoothing": smoothing}
+    if dialect.quantization == "unsigned" and "attention" in (traits or ()):
+        yield {"activations": "dynamic"}
