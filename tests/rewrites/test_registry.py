@@ -59,9 +59,10 @@ def test_a_knob_has_one_meaning_on_every_backend():
 @pytest.mark.parametrize("files", [["quick.yaml"], ["quick.yaml", "thorough.yaml"]])
 def test_the_ready_spaces_hold_what_the_first_release_listed(backend, files):
     ready = SpaceSettings(files[-1].removesuffix(".yaml"))
-    assert axes(ready, backend, knobs_of(backend)) == axes(
-        stored(*files), backend, knobs_of(backend)
-    )
+    listed = axes(stored(*files), backend, knobs_of(backend))
+    if (backend, ready.base) == ("tensorrt", "quick"):  # a build each, and seldom any gain
+        del listed["optimization_level"], listed["aux_streams"], listed["tiling"]
+    assert axes(ready, backend, knobs_of(backend)) == listed
 
 
 def test_an_earlier_project_searches_a_new_rewrite_but_none_that_it_took_out(new_rewrite):

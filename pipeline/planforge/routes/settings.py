@@ -47,6 +47,13 @@ class SpaceSettings:
     route_file: str | None = None
     """A trtexec route file, instead of `expression`."""
 
+    def is_brief(self, backend: str) -> bool:
+        """The quick space, in which the user has asked for nothing more to be searched."""
+        own = {**self.backends.get(backend, {}), **self.knobs}.values()
+        searched = (e for e in own if isinstance(e, AxisSettings | list))
+        more = self.compiler or self.expression or self.route_file
+        return self.base == "quick" and not more and next(searched, None) is None
+
 
 def resolve_options(options: Mapping[str, Written], knobs: Sequence[Knob]) -> dict[str, str]:
     """`backend.options`: knob values that hold for every route, the default one included."""
@@ -105,7 +112,7 @@ def resolve_space(
             axes[name] = axis
     axes |= {axis.name: axis for axis in compiler if axis.name not in (*entries, *options)}
     constants = {name: options.get(name, knob.default) for name, knob in known.items()}
-    return Space(_in_order(axes, constants), notes)
+    return Space(_in_order(axes, constants), notes, settings.is_brief(backend))
 
 
 def _offered(base: str | None, knobs: Sequence[Knob], listed: Collection[str]) -> dict[str, Entry]:

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 from planforge.routes.route import Route
 from planforge.routes.space import Space
-from planforge.search import descent, rung_search
+from planforge.search import descent, opening
 from planforge.search.evidence import Evidence, Move, Step
 from planforge.search.group_testing import Screen, deal
 from planforge.search.pruning import prune
 from planforge.search.strategy import Search
 
-_WARM_ROUTES = 3
 _FEW = 16  # up to this many alternatives, a layer's knobs get a trial each
 _ROUNDS = 6  # bounds a search that noise keeps going
 _RESTARTS = 2
@@ -22,7 +21,10 @@ _CLEAR = 3.0  # standard deviations of one trial
 
 def search(space: Space, seed: int, trials: int | None, warm_start: Sequence[Route]) -> Search:
     evidence = Evidence(space, trials)
-    best = yield from _open(evidence, warm_start)
+    best = yield from opening.best_guess(evidence, warm_start)
+    if space.brief:
+        yield from opening.follow_up(evidence, best)
+        return
     single, grouped = _divide(evidence)
     best = yield from descent.sweep(evidence, best, single)
     shuffler = random.Random(seed)
@@ -61,44 +63,6 @@ def _restart(
     far = space.step(best, dict(move for move in options if shuffler.random() < _FAR))
     yield from evidence.measure([far])
     return (yield from descent.sweep(evidence, far, names))
-
-
-def _open(evidence: Evidence, warm_start: Sequence[Route]) -> Step[Route]:
-    space = evidence.space
-    # An earlier release may have had other knobs and values. What still exists is kept.
-    warm = list(dict.fromkeys(space.change(route, {}) for route in warm_start))[:_WARM_ROUTES]
-    openings = [*warm, space.first_guess]
-    yield from evidence.measure([space.baseline, *openings])
-    if evidence.time(space.first_guess) == math.inf and evidence.passed(space.baseline):
-        openings.append((yield from _salvage(evidence)))
-    best = descent.better(evidence, space.baseline, openings)
-    for route in sorted(openings, key=evidence.time):
-        route = yield from rung_search.settle(evidence, route, descend=False)
-        best = descent.better(evidence, best, [route])
-    guess = openings[-1]
-    if best == space.baseline and evidence.outcomes[guess].status == "inaccurate":
-        # Rescuing that precision can take the whole budget, so the guess's other knobs go first.
-        switches = {name for axis in space.axes.values() if axis.ladder for name in axis.when}
-        rest = space.step(guess, {name: space.axes[name].start for name in switches})
-        yield from evidence.measure([rest])
-        best = descent.better(evidence, best, [rest])
-    return best
-
-
-def _salvage(evidence: Evidence) -> Step[Route]:
-    """As much of a first guess that does not run as will, found by halving."""
-    space, route = evidence.space, evidence.space.baseline
-    guessed = [axis for axis in space.active(route) if axis.guess != axis.start]
-    queue = [guessed]
-    while queue:
-        axes = queue.pop()
-        larger = space.step(route, {axis.name: axis.guess for axis in axes})
-        yield from evidence.measure([larger])
-        if evidence.time(larger) < math.inf:
-            route = larger
-        elif len(axes) > 1:
-            queue += [axes[len(axes) // 2 :], axes[: len(axes) // 2]]
-    return route
 
 
 def _divide(evidence: Evidence) -> tuple[list[str], list[str]]:

@@ -33,6 +33,8 @@ def moves(evidence: Evidence, route: Route, names: Collection[str]) -> list[Move
             current, values = route.get(axis.name, axis.knob.default), axis.choices
             if passes and axis.ladder and current in values:
                 values = values[: values.index(current) + 2]  # a small layer can be faster high
+            if passes and axis.speeds and evidence.space.brief:
+                values = tuple(v for v in values if axis.speeds[v] > axis.speeds[current])
             found += [(axis.name, value) for value in values if value != current]
     return found
 
@@ -43,13 +45,14 @@ def sweep(evidence: Evidence, best: Route, names: Collection[str]) -> Step[Route
     harmless: dict[str, str] = {}
     for axis in sorted((space.axes[name] for name in names), key=lambda a: _urgency(a, best)):
         if axis.ladder:
-            best = better(evidence, best, [(yield from rung_search.settle(evidence, best))])
+            settled = yield from rung_search.settle(evidence, best, descend=not space.brief)
+            best = better(evidence, best, [settled])
             continue
         tried = {v: space.step(best, {n: v}) for n, v in moves(evidence, best, [axis.name])}
         yield from evidence.measure(tried.values())
         before = best
         for route in sorted(tried.values(), key=evidence.time):
-            if axis.knob.layer == "graph":
+            if axis.knob.layer == "graph" and not space.brief:
                 route = yield from rung_search.recover(evidence, route, axis.name)
             else:
                 route = yield from rung_search.settle(evidence, route, descend=False)

@@ -31,9 +31,9 @@ _COMPATIBILITY = (
 _SEARCHED_ON_RTX = (CUDA_GRAPH, replace(_WORKSPACE, offer=Offer(thorough=("all", "1024"))))
 _OTHERS = (
     TF32,
-    replace(_LEVEL, offer=Offer(("3", "4"), ("3", "2", "4", "5"))),
-    replace(_STREAMS, offer=Offer(("auto", "0"), ("auto", "0", "1", "2"))),
-    replace(_TILING, offer=Offer(("none", "fast"), _TILING.values)),
+    replace(_LEVEL, offer=Offer(thorough=("3", "2", "4", "5"))),
+    replace(_STREAMS, offer=Offer(thorough=("auto", "0", "1", "2"))),
+    replace(_TILING, offer=Offer(thorough=_TILING.values)),
     choice("sparsity", "off on", "Use sparse kernels for weights with a 2:4 pattern.", THOROUGH),
     *_SOURCES,
     choice("refittable", "off on", "Let new weights be put into the plan."),
