@@ -1,5 +1,7 @@
+from planforge.graph import gpu_reference
 from planforge.io import folders
 from planforge.precision.calibration.calibrate import run_calibration
+from planforge.project.local_gpu import local_gpu
 from planforge.project.slices import CalibrateSlice, read_slice
 from planforge.project.workspace import Workspace
 
@@ -10,6 +12,7 @@ def run(workspace: Workspace, name: str) -> None:
         workspace.export(config.export),
         workspace.sample_set(config.export, "calibration"),
     )
-    calibration = run_calibration(export, samples, config.precision, config.dialect, print)
+    with gpu_reference.allowed(local_gpu(workspace)):
+        calibration = run_calibration(export, samples, config.precision, config.dialect, print)
     with folders.atomic(workspace.target(name).calibration) as folder:
         calibration.write(folder)

@@ -21,7 +21,7 @@ def run(workspace: Workspace, name: str) -> None:
         records.read(Verdict, folder.verdict),
         folder.path / SAMPLE_FILE,
         read_trials(folder.trials),
-        read_ladders(folder.calibration),
+        read_ladders(folder.finalists),
     )
     local = (workspace.root.resolve(), workspace.home, workspace.cache, Path(sys.prefix))
     manifest = write_release(release, config.release, config.origin, results, local)

@@ -209,6 +209,12 @@ def test_each_method_treats_an_outlier_in_its_own_way():
     assert 3 < histogram.threshold(bell, 4.6, "mse", 127) < 4.5
 
 
+def int8_ladder(model):
+    with simulator(model.rewriter(CPU), model.export.graph, "int8") as simulation:
+        knobs = group_errors.best_knobs(simulation, model.samples, "int8", ())
+        return group_errors.measure(simulation, model.samples, "int8", knobs)
+
+
 @pytest.mark.parametrize("carries_answer", [False, True])
 def test_the_method_is_chosen_by_output_error(tmp_path, carries_answer):
     text = "g (float[N,2048,16] x) => (float[N,2048,16] y) { y = MatMul(x, w) }"
@@ -217,9 +223,7 @@ def test_the_method_is_chosen_by_output_error(tmp_path, carries_answer):
     weight = np.eye(16)
     weight[0, 0] = carries_answer
     model = Calibrated(tmp_path, graphs.model(text, w=weight), {"x": x})
-    ladder = group_errors.measure(
-        model.rewriter(CPU), model.export.graph, model.samples, "int8", ()
-    )
+    ladder = int8_ladder(model)
     _, high = model.statistics.range("x", ladder.knobs["calibration"], unsigned=True)
     assert (high > 900) == carries_answer
 
@@ -248,9 +252,7 @@ def test_smoothing_and_the_ladder_each_recover_an_outlier_layer(tmp_path):
         < 0.3
         < error_of(plain, outlier_model(), feed)
     )
-    ladder = group_errors.measure(
-        model.rewriter(CPU), model.export.graph, model.samples, "int8", ()
-    )
+    ladder = int8_ladder(model)
     assert (list(ladder.high(0, "int8")), list(ladder.high(1, "int8"))) == ([], ["second_node"])
     assert sum(group.work for group in ladder.groups) == pytest.approx(1)
 

@@ -55,8 +55,9 @@ def server_class(folder):
     """The inside of such a worker."""
     import numpy as np
 
+    from planforge.backends.cuda.gpu_knobs import CUDA_GRAPH
     from planforge.backends.onnxruntime import cpu_provider
-    from planforge.backends.protocol import DeviceFault
+    from planforge.backends.protocol import DeviceFault, Refused
     from planforge.routes.knob import Knob
     from planforge.routes.trtexec import read_knobs
     from planforge.workers import server
@@ -101,7 +102,8 @@ def server_class(folder):
                 platform = dataclasses.replace(platform, device=name, compute_capability="8.9")
             dialect = dataclasses.replace(info.dialect, **config["dialect"])
             refittable = Knob("refittable", "builder", "off", ("off", "on"), "As on TensorRT.")
-            knobs = (*info.knobs, replay, refittable, *read_knobs(config["database"]))
+            graph = [CUDA_GRAPH] if dialect.on_gpu else []
+            knobs = (*info.knobs, *graph, replay, refittable, *read_knobs(config["database"]))
             return dataclasses.replace(info, knobs=knobs, platform=platform, dialect=dialect)
 
         def build(self, request):
@@ -122,6 +124,8 @@ def server_class(folder):
                 elif fault == "await":  # until the test says so. A probe has no timing cache
                     while request.timing_cache and not (folder / "go").exists():
                         time.sleep(0.05)
+                elif fault == "killed_once" and len(events(folder, "span")) == 1:
+                    os.kill(os.getpid(), signal.SIGKILL)
                 elif fault == "memory":
                     raise MemoryError
                 elif fault == "killed":
@@ -134,10 +138,17 @@ def server_class(folder):
             if Backend.poisoned:
                 raise DeviceFault("an illegal memory access was encountered")
             super().build(request)
+            if request.timing_cache and rules(request.engine.knobs, "build_luck"):
+                Path(request.engine.folder, "take").write_text(str(len(events(folder, "span"))))
+                Path(request.timing_cache).parent.mkdir(parents=True, exist_ok=True)
+                with open(request.timing_cache, "a") as timings:
+                    timings.write(f"{len(events(folder, 'span'))} ")
             if rules(request.engine.knobs, "distinct"):  # as a compiler's engines are
                 Path(request.engine.folder, "knobs").write_text(json.dumps(request.engine.knobs))
 
         def load(self, spec):
+            if rules(spec.knobs, "refuse"):
+                raise Refused("this route cannot be loaded.")
             return Session(spec)
 
     class Server(server.Server):
@@ -145,10 +156,18 @@ def server_class(folder):
             super().__init__(*arguments)
             self._opened = Backend()
 
+        def is_busy(self, device):
+            """Until so many engines have been built."""
+            return any(len(events(folder, "span")) <= n for n in rules({}, "busy_until"))
+
         def measure(self, handle, positions, warmup_s, seconds, passes):
             knobs = self._sessions[handle].spec.knobs
             record("measure", knobs)
             latency = 10 * float(np.prod(rules(knobs, "latency")))
+            for factors in rules(knobs, "build_luck"):  # one for each build, in order
+                latency *= factors[
+                    int(Path(self._sessions[handle].spec.folder, "take").read_text()) - 1
+                ]
             time.sleep(sum(rules(knobs, "measure_seconds")))
             return [(position, latency) for position in positions] * passes
 

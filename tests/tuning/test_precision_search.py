@@ -64,9 +64,8 @@ def test_where_builds_are_slow_simulation_spares_the_failing_rung(tmp_path):
         limit=0.2,
         compiles=True,
     )
-    assert [(t["route"]["int8_rung"], t["status"]) for t in project.build().trials[1:]] == [
-        ("1", "passed")
-    ]
+    built = [t for t in project.build().trials if t["route"]["precision"] == "int8"]
+    assert [(t["route"]["int8_rung"], t["status"]) for t in built] == [("1", "passed")]
 
 
 def test_simulation_cannot_pass_an_engine(tmp_path):

@@ -6,9 +6,13 @@ import os
 import platform
 import re
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+_BUSY_PERCENT = 20  # a desktop takes less
+_SETTLING_SECONDS = 2.0  # the driver's figure lags our own work by up to a second
 
 
 def cpu_name() -> str:
@@ -65,20 +69,25 @@ def visible_device(device: int) -> str:
     return visible[device].strip() if device < len(visible) and visible[device] else str(device)
 
 
-def gpu_processes(device: int) -> int:
-    """How many processes compute on this CUDA device. 0 if the driver will not say."""
-    wanted = visible_device(device)
-    handle, count = ctypes.c_void_p(), ctypes.c_uint(0)
+def is_busy(device: int) -> bool:
+    """Whether something keeps this CUDA device at work while this process waits.
+
+    Counting processes would not do: a container sees none, and an idle one does no harm.
+    """
+    wanted, handle = visible_device(device), ctypes.c_void_p()
     with _open_nvml() as nvml:
-        if nvml is None or not hasattr(nvml, "nvmlDeviceGetComputeRunningProcesses_v3"):
-            return 0
+        if nvml is None:
+            return False
         if wanted.isdigit():
             failed = nvml.nvmlDeviceGetHandleByIndex_v2(int(wanted), ctypes.byref(handle))
         else:
             failed = nvml.nvmlDeviceGetHandleByUUID(wanted.encode(), ctypes.byref(handle))
-        if not failed:  # asked for none of them, it reports how many there are
-            nvml.nvmlDeviceGetComputeRunningProcesses_v3(handle, ctypes.byref(count), None)
-    return count.value
+        percent, end = (ctypes.c_uint * 2)(), time.monotonic() + _SETTLING_SECONDS
+        while not (failed or nvml.nvmlDeviceGetUtilizationRates(handle, percent)):
+            if percent[0] < _BUSY_PERCENT or time.monotonic() > end:
+                return bool(percent[0] >= _BUSY_PERCENT)
+            time.sleep(0.05)
+    return False
 
 
 def driver_version() -> str:

@@ -1,17 +1,16 @@
 """What the terminal shows. Markup is off, so that users' names stay text."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from planforge.release import wording
 from planforge.release.rebuilds import rebuild_account, why_no_default
 from planforge.routes.route import Route
-from planforge.runtime.manifest import GateResult, Manifest
+from planforge.runtime.manifest import Estimate, GateResult, Manifest
 from planforge.tuning.trials.results import Trial
 
 
@@ -40,44 +39,19 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 class TuningDisplay:
-    """A line for each finished trial, and on a terminal a bar for the one that is running."""
-
-    def __init__(self, bar: Progress, budget: int | None) -> None:
-        self._bar = bar
-        self._task = bar.add_task("checking the profiles", total=budget)
+    """A line for each finished trial."""
 
     def note(self, text: str) -> None:
-        self._bar.console.print(text)
-        self._bar.update(self._task, description="")
-
-    def started(self, index: int, route: Route) -> None:
-        self._bar.update(self._task, completed=index, description=f"trial {index + 1}: {route!r}")
+        print(text, flush=True)
 
     def finished(self, trial: Trial, route: Route, reused: bool) -> None:
         latency = f"{trial.latency_ms:9.3f} ms" if trial.latency_ms else " " * 12
         took = "reused" if reused else f"{trial.seconds:4.0f} s"
-        self._bar.console.print(
-            f"{trial.index + 1:3} {trial.status:10} {latency} {took}  {route!r}"
-        )
+        self.note(f"{trial.index + 1:3} {trial.status:10} {latency} {took}  {route!r}")
         if trial.message:
-            self._bar.console.print(f"    {' '.join(trial.message.split())[:400]}", style="dim")
-
-
-@contextmanager
-def tuning_display(budget: int | None) -> Iterator[TuningDisplay]:
-    screen = console()
-    text = TextColumn("{task.description}", markup=False)
-    columns = (SpinnerColumn(), BarColumn(20), TimeElapsedColumn(), text)
-    # Redrawing often would take CPU time from the engine that is being timed.
-    bar = Progress(
-        *columns,
-        console=screen,
-        transient=True,
-        refresh_per_second=1,
-        disable=not screen.is_terminal,
-    )
-    with bar:
-        yield TuningDisplay(bar, budget)
+            self.note(f"    {' '.join(trial.message.split())[:400]}")
+        if trial.crowded:
+            self.note("    another process was using the GPU, so this may be far too slow")
 
 
 def print_summary(manifest: Manifest, folder: Path) -> None:
@@ -88,14 +62,18 @@ def print_summary(manifest: Manifest, folder: Path) -> None:
         tuned += f", {manifest.samples_per_second:,.0f} samples/s"
     elif manifest.objective != "median":
         tuned += f" at {manifest.objective}"
-    if gain and changes:
-        tuned += f", {gain.value:.2f}x (95% interval {gain.low:.2f} to {gain.high:.2f})"
+    gains = []
+    if (plain := manifest.plain) and plain.route:
+        gains.append(_gain_row(wording.plain_name(plain), plain.latency_ms, plain.speedup))
+    if gain and latency.default:
+        gains.append(_gain_row("the default route, in FP32", latency.default, gain))
     rows = [
         ("release", str(folder)),
         ("backend", f"{backend.name} {backend.versions['runtime']} on {backend.device}"),
         *(("rebuild", line) for line in rebuilt),
-        ("default", f"{latency.default:.3f} ms" if latency.default else why_no_default(manifest)),
         ("tuned", tuned),
+        *gains,
+        *([] if latency.default else [("default", why_no_default(manifest))]),
         ("route", repr(changes)),
         ("precision", ", ".join(f"{s:.1%} {name}" for name, s in manifest.precision_share.items())),
     ]
@@ -111,6 +89,15 @@ def print_summary(manifest: Manifest, folder: Path) -> None:
         print(f"To build this route by hand:\n{command}\n")
     header = ("gate", "output", "on", "samples", "value", "limit", "")
     print_table(header, list(map(_gate_row, _one_line_for_corners(manifest.gates))))
+    if any(gate.verdict == "not refuted" for gate in manifest.gates):
+        print(f"\n{wording.NOT_REFUTED}")
+    if manifest.next_steps:
+        print("\nWhat to try next:", *(f"- {step}" for step in manifest.next_steps), sep="\n")
+
+
+def _gain_row(name: str, latency_ms: float, gain: Estimate) -> tuple[str, str]:
+    interval = f"95% interval {gain.low:.2f} to {gain.high:.2f}"
+    return "speed-up", f"{gain.value:.2f}x over {name}, at {latency_ms:.3f} ms ({interval})"
 
 
 def _one_line_for_corners(results: Sequence[GateResult]) -> list[GateResult]:
@@ -126,4 +113,4 @@ def _one_line_for_corners(results: Sequence[GateResult]) -> list[GateResult]:
 def _gate_row(result: GateResult) -> tuple[str, ...]:
     verdict = result.verdict + (f"; FP32 has {result.reference:.4g}" if result.reference else "")
     numbers = (str(result.samples), f"{result.value:.4g}", f"{result.limit:.4g}")
-    return (result.title, result.output, result.on, *numbers, verdict)
+    return (wording.gate_name(result), result.output, result.on, *numbers, verdict)

@@ -85,8 +85,8 @@ def check_side_files(model: ir.Model, folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def scratch_reference(model: ir.Model, origin: Path) -> Iterator[Reference]:
+def scratch_reference(model: ir.Model, origin: Path, guide: bool = False) -> Iterator[Reference]:
     """For an edited copy of the model in the folder `origin`."""
     with tempfile.TemporaryDirectory() as scratch:
         save_edited(model, origin, Path(scratch))
-        yield Reference(Path(scratch))
+        yield Reference(Path(scratch), guide)

@@ -24,13 +24,19 @@ class Precision:
     quantizer: str | None = None
     needs_scales: bool = False  # of activations, from calibration
     groups: int = 12  # of nodes whose error is measured. Each costs a session
-    # Its own knobs, starting from the values that simulated best; and the values to simulate.
+    # Its own knobs, starting from the values that simulated best; and the values to simulate,
+    # the likeliest first.
     axes: Callable[[Dialect, Traits, Mapping[str, str]], Iterable[Axis]] = lambda *_: ()
     recipes: Callable[[Dialect, Traits], Iterable[dict[str, str]]] = lambda *_: [{}]
 
     @property
     def is_half(self) -> bool:
         return self.quantizer is None and self.name != "fp32"
+
+    @property
+    def speed(self) -> int:
+        """Precisions that rank alike are about as fast."""
+        return 2 if self.quantizer else int(self.is_half)
 
     @property
     def writer(self) -> Any:

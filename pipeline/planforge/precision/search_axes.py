@@ -45,9 +45,11 @@ def graph_axes(
     values = tuple(p for p in wanted if p == "fp32" or ladders is None or p in ladders)
     # Where launches do not dominate, INT8 usually wins, but FP16 must be measured in any case.
     guess = next((p for p in ("fp16", "int8") if p in values), values[0])
-    axes = [Axis(PRECISION, values, values[0], guess), *_fixed_tf32(name, backend, options)]
+    speeds = {name: kind.speed for name, kind in PRECISIONS.items()}
+    axes = [Axis(PRECISION, values, values[0], guess, speeds=speeds)]
+    axes += _fixed_tf32(name, backend, options)
     for precision in values[values[0] == "fp32" :]:
-        count = RUNGS if ladders is None else len(ladders[precision].rungs)
+        count = RUNGS if ladders is None else ladders[precision].height
         knob, first = rung_knob(precision), str((first_rungs or {}).get(precision, 0))
         axes.append(
             Axis(knob, knob.values[:count], first, first, {"precision": (precision,)}, ladder=True)

@@ -56,6 +56,7 @@ def describe(
         objective=shortlist.objective,
         samples_per_second=shortlist.samples_per_call * 1000 / winner.latency_ms,
         speedup=winner.speedup,
+        plain=winner.plain,
         precision_share=winner.precision_share,
         kept_high=winner.kept_high,
         inputs=shortlist.signature.inputs,

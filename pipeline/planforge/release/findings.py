@@ -61,9 +61,16 @@ def best_so_far(trials: Sequence[Trial]) -> list[float | None]:
     return best[1:]
 
 
+def default_route(trials: Sequence[Trial]) -> dict[str, str]:
+    """Every knob that some trial left alone. A log that marks no changes begins with it."""
+    if trials[0].changes is None:
+        return trials[0].route
+    return {n: v for t in trials for n, v in t.route.items() if n not in (t.changes or {})}
+
+
 def knob_worth(trials: Sequence[Trial]) -> list[Worth]:
-    """Each value against the first trial's, from the pairs of trials that differ in least else."""
-    timed, first = [t for t in trials if t.latency_ms], trials[0].route
+    """Each value against the default, from the pairs of trials that differ in least else."""
+    timed, first = [t for t in trials if t.latency_ms], default_route(trials)
     pairs: dict[Change, list[tuple[Trial, Trial]]] = {}
     for before, after in itertools.permutations(timed, 2):
         change = tuple(difference(before.route, after.route).items())

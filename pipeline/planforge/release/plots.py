@@ -11,7 +11,8 @@ from planforge.tuning.trials.results import Trial
 def write_plots(folder: Path, trials: Sequence[Trial]) -> None:
     best = [(t.index + 1, ms) for t, ms in zip(trials, findings.best_so_far(trials), strict=True)]
     best_ms = {number: ms for number, ms in best if ms}
-    first = next(trial.latency_ms for trial in trials if trial.latency_ms)
+    ordered = sorted(trials, key=lambda trial: bool(trial.changes))  # the default route first
+    first = next(trial.latency_ms for trial in ordered if trial.latency_ms)
     measure = findings.telling_measure(trials)
     tables = {
         "latency": [{"trial": n, "best_latency_ms": ms} for n, ms in best_ms.items()],

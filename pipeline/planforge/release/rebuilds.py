@@ -21,4 +21,8 @@ def was_searched(manifest: Manifest) -> bool:
 
 
 def why_no_default(manifest: Manifest) -> str:
-    return "did not run" if was_searched(manifest) else "not built, as there was no search"
+    return (
+        "did not run, or the budget ended before it"
+        if was_searched(manifest)
+        else "not built, as there was no search"
+    )

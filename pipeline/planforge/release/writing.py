@@ -12,6 +12,7 @@ from planforge.io import digests, folders, records
 from planforge.precision.sensitivity.ladder import Ladder
 from planforge.release import describing
 from planforge.release.describing import Origin
+from planforge.release.next_steps import next_steps
 from planforge.release.redaction import Redactor
 from planforge.release.report.page import render
 from planforge.release.settings import ReleaseSettings
@@ -61,6 +62,11 @@ def write_release(
             digests.of_each_file(folder),
             redact,
         )
+        on_gpu = results.shortlist.platform.compute_capability  # a CPU gains little from fusion
+        steps = next_steps(
+            results.shortlist, results.verdict, trials, layers["winner"] if on_gpu else ()
+        )
+        manifest = replace(manifest, next_steps=tuple(steps))
         page = folder / "report.html"
         page.write_text(render(manifest, trials, results.ladders, layers), encoding="utf-8")
         files = manifest.files | {page.name: digests.of_file(page)}

@@ -17,6 +17,7 @@ class Axis:
     when: dict[str, tuple[str, ...]] = field(default_factory=dict)
     ladder: bool = False  # `values` run from the fastest and least accurate to the safest
     remedy: bool = False  # it changes accuracy but not speed
+    seldom_pays: bool = False
     speeds: Mapping[str, int] = field(default_factory=dict)  # values that rank alike run alike
 
     @property
@@ -35,18 +36,11 @@ class Axis:
 
 class Space:
     def __init__(
-        self,
-        axes: list[Axis],
-        notes: list[str] | None = None,
-        brief: bool = False,
-        plain: Route | None = None,
+        self, axes: list[Axis], notes: list[str] | None = None, brief: bool = False
     ) -> None:
-        """A condition may name only earlier axes. `notes` say which knobs were dropped, and why.
-
-        In a `brief` space, only what is likely to pay is worth a build. `plain` is what a user
-        would have built without a search, if that is not the default route.
-        """
-        self.brief, self.plain = brief, plain
+        """A condition may name only earlier axes. `notes` say which knobs were dropped, and why."""
+        self.brief = brief  # only what is likely to pay is worth a build
+        self.plain: Route | None = None  # what a user would have built, if not the default route
         self.axes = {axis.name: axis for axis in axes}
         self.notes = notes or []
 

@@ -46,6 +46,16 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """The release against another route, timed side by side."""
+
+    route: dict[str, str]  # its knobs that are not at their default
+    latency_ms: float
+    speedup: Estimate
+    accurate: bool  # on the selection set
+
+
+@dataclass(frozen=True)
 class GateResult:
     check: str
     metric: str
@@ -110,6 +120,8 @@ class Manifest:
     changes: dict[str, str] = field(default_factory=dict)  # the part of `route` not at its default
     runtime_knobs: dict[str, str] = field(default_factory=dict)  # those applied at load
     engine_dtypes: dict[str, str] = field(default_factory=dict)  # may be narrower than declared
+    plain: Comparison | None = None  # what one gets without a search
+    next_steps: tuple[str, ...] = ()
 
     @property
     def knobs(self) -> dict[str, str]:

@@ -49,7 +49,7 @@ def follow_up(evidence: Evidence, best: Route) -> Step[None]:
 
     def is_open(axis: Axis) -> bool:
         if axis.name in _switches(evidence) or axis.guess == axis.start:
-            return True
+            return not axis.seldom_pays
         return lost and values[axis.name] != axis.guess
 
     yield from descent.sweep(evidence, best, [a.name for a in space.axes.values() if is_open(a)])
@@ -67,7 +67,9 @@ def _same_precision(evidence: Evidence, one: Route, other: Route) -> bool:
 def _salvage(evidence: Evidence, route: Route, works: Callable[[Route], bool]) -> Step[Route]:
     """As much of the first guess as works on top of `route`, found by halving."""
     space = evidence.space
-    queue = [[axis for axis in space.active(route) if axis.guess != space.values(route)[axis.name]]]
+    guessed = [axis for axis in space.active(route) if axis.guess != space.values(route)[axis.name]]
+    # What fails is most often a CUDA graph, and the engine can be tried without it as it is.
+    queue = [[a for a in guessed if (a.knob.layer == "runtime") == last] for last in (True, False)]
     while queue:
         axes = queue.pop()
         larger = space.step(route, {axis.name: axis.guess for axis in axes})

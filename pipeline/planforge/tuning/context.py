@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from planforge import progress
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
 from planforge.backends.protocol import EngineSpec
@@ -18,10 +19,12 @@ from planforge.io import digests
 from planforge.locating import Locate
 from planforge.precision.apply import Rewriter
 from planforge.precision.calibration.calibrate import Calibration
+from planforge.precision.sensitivity.ladder import Ladder
 from planforge.routes.space import Space
 from planforge.shapes.profile import fixed_dims
 from planforge.shapes.settings import resolve_profiles
 from planforge.tuning import search_cache, worker_pool
+from planforge.tuning.clock import Clock
 from planforge.tuning.loop import Loop, Progress
 from planforge.tuning.settings import TuneSettings
 from planforge.tuning.target import Target, TargetFolder
@@ -30,6 +33,7 @@ from planforge.tuning.trials.engines import EngineStore
 from planforge.tuning.trials.journal import Journal
 from planforge.tuning.trials.results import write_trials
 from planforge.tuning.trials.runner import Runner
+from planforge.tuning.trials.workloads import Workload
 from planforge.variants.content import VariantContent
 from planforge.variants.writer import VariantWriter
 from planforge.workers.client import Worker
@@ -44,11 +48,13 @@ class Job:
     gate: GateSettings
     code: str  # a fingerprint of planforge, and of the user's plugins and metrics
     export: Export
+    calibration: SampleSet
     selection: SampleSet
     folder: TargetFolder
     cache: Path
     locate: Locate
     progress: Progress
+    clock: Clock
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,9 @@ class Context:
     template: EngineSpec
     gate: Gate
     writer: VariantWriter
+    ladders: dict[str, Ladder]  # the writer's, which a search adds to
     batches: SampleFile
+    workload: Workload
     provenance: dict[str, object]
 
     def engines(self, space: Space) -> EngineStore:
@@ -69,16 +77,8 @@ class Context:
     @contextlib.contextmanager
     def loop(self, engines: EngineStore) -> Iterator[Loop]:
         """Its journal lies in the engines' folder. The trial log is written however it ends."""
-        job, template = self.job, self.template
+        job, workload = self.job, self.workload
         host, settings = job.target.host, job.settings
-        workload = workloads.workload(
-            job.selection.samples,
-            template.signature,
-            template.profiles,
-            self.gate.layout,
-            settings.objective,
-            settings.timing.batches,
-        )
 
         def runner(worker: Worker) -> Runner:
             logs = self.work / "logs"
@@ -89,7 +89,17 @@ class Context:
                 Journal(engines.folder / search_cache.JOURNAL),
                 host.info.dialect.compiles,
             )
-            loop = Loop(engines, self.gate, executor, journal, settings, job.progress, compiles)
+            loop = Loop(
+                engines,
+                self.gate,
+                executor,
+                journal,
+                settings,
+                job.progress,
+                job.clock,
+                compiles,
+                engines.space,
+            )
             try:
                 yield loop
             finally:
@@ -124,8 +134,18 @@ def set_up(job: Job) -> Iterator[Context]:
     with search_cache.search_folder(job.cache, digests.of_value(inputs), job.progress.note) as work:
         batches = SampleFile(work / "batches.bin")
         try:
-            _write_batches(job, template, batches)
-            yield Context(job, work, template, gate, writer, batches, provenance)
+            with progress.step("computing the reference outputs"):
+                _write_batches(job, template, batches)
+            workload = workloads.workload(
+                job.selection.samples,
+                template.signature,
+                template.profiles,
+                gate.layout,
+                job.settings.objective,
+                job.settings.timing.batches,
+            )
+            ladders = calibration.ladders
+            yield Context(job, work, template, gate, writer, ladders, batches, workload, provenance)
         finally:
             batches.path.unlink(missing_ok=True)
 

@@ -51,10 +51,8 @@ def rebuild(context: Context) -> Shortlist:
                     if trial.status == "passed":
                         reached = _reached(loop, earlier) if way == "replay" else "within the gates"
                         job.progress.note(f"the {way} passed: {reached}")
-                        provenance = noted(way, reached=reached).provenance
-                        return shortlist.write_shortlist(
-                            loop, [space.baseline], job.target, job.folder, provenance
-                        )
+                        passed = noted(way, reached=reached)
+                        return shortlist.write_shortlist(loop, [space.baseline], passed)
                 failed[way] = trial.message
                 if way == "refit" and not compiles:
                     break  # a replay would be the very same graph

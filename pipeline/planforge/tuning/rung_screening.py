@@ -1,24 +1,29 @@
 """Finding, by simulation, the rung of each ladder that is worth a build."""
 
 import bisect
+import contextlib
 from collections.abc import Iterable
 
+from planforge import progress
 from planforge.accuracy.gate import Gate
 from planforge.data.sample import Sample
 from planforge.graph.reference import ReferenceFailed
-from planforge.precision.sensitivity.simulation import simulator
+from planforge.precision.sensitivity.simulation import Simulator
 from planforge.variants.writer import VariantWriter
 
 _SAMPLES = 256
 
 
 def first_passing_rung(
-    writer: VariantWriter, precision: str, gate: Gate, batches: Iterable[Sample]
+    simulation: Simulator,
+    writer: VariantWriter,
+    precision: str,
+    gate: Gate,
+    batches: Iterable[Sample],
+    lowest: int = 0,
 ) -> int | None:
-    """None if even the safest rung fails."""
+    """None if even the safest rung that is known fails."""
     ladder = writer.ladders[precision]
-    if not ladder.groups:
-        return 0
 
     def some() -> Iterable[Sample]:
         rows = 0
@@ -28,17 +33,19 @@ def first_passing_rung(
             if rows >= _SAMPLES:
                 return
 
-    with simulator(writer.rewriter, writer.export.graph, precision) as simulation:
+    def passes(rung: int) -> bool:
+        knobs = {"precision": precision, f"{precision}_rung": str(rung), **ladder.knobs}
+        title = f"simulating {precision} on rung {rung}"
+        counted = progress.track(some(), title, _SAMPLES, lambda batch: len(batch.rows))
+        with simulation.load(writer.recipe(knobs)) as simulated, contextlib.closing(counted):
+            try:
+                scores = gate.measure(counted, lambda feed: simulated.run(feed, "a batch"))
+            except ReferenceFailed:
+                return False
+        return all(result.passed for result in gate.judge(scores, "simulation", precision))
 
-        def passes(rung: int) -> bool:
-            knobs = {"precision": precision, f"{precision}_rung": str(rung), **ladder.knobs}
-            with simulation.load(writer.recipe(knobs)) as simulated:
-                try:
-                    scores = gate.measure(some(), lambda feed: simulated.run(feed, "a batch"))
-                except ReferenceFailed:
-                    return False
-            return all(result.passed for result in gate.judge(scores, "simulation", precision))
-
-        # Most models pass on the first rung, so it is tried before the search by halves.
-        rung = 0 if passes(0) else bisect.bisect_left(range(len(ladder.rungs)), True, 1, key=passes)
+    # Most models pass on the first rung, so it is tried before the search by halves.
+    if lowest == 0 and passes(0):
+        return 0
+    rung = bisect.bisect_left(range(len(ladder.rungs)), True, 1, key=passes)
     return rung if rung < len(ladder.rungs) else None

@@ -11,7 +11,7 @@ class BudgetSettings:
     trials: int | None = 16
     """The most routes to try. The default route and the space's first are always tried."""
     seconds: float | None = None
-    """No trial starts once the trials so far have taken this long."""
+    """The most time for the tune stage. It runs over only until one route has passed."""
 
 
 @dataclass(frozen=True)

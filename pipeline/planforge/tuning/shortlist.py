@@ -1,20 +1,31 @@
 """The end of a search: the finalists ranked, and written out for validation."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from planforge import progress
 from planforge.errors import PlanforgeError
 from planforge.io import digests, folders, records
+from planforge.precision.sensitivity.ladder import write_ladders
 from planforge.routes.route import Route
+from planforge.runtime.manifest import Comparison
 from planforge.search import selection
 from planforge.search.comparison import speedup
 from planforge.tuning import release_files, retiming
+from planforge.tuning.context import Context
 from planforge.tuning.loop import DEFAULT, Loop
 from planforge.tuning.retiming import Retimed
 from planforge.tuning.target import Target, TargetFolder
 from planforge.tuning.trials.results import Finalist, Shortlist
 from planforge.workers.client import Crashed, NodeLost
+
+
+def _compared(loop: Loop) -> list[Route]:
+    """The routes that the speed-ups are over, of those that have run."""
+    tried = (route for route in (DEFAULT, loop.plain) if route is not None and route in loop.trials)
+    return [route for route in tried if loop.trials[route].latency_ms]
 
 
 def built_finalists(loop: Loop) -> list[Route]:
@@ -24,23 +35,19 @@ def built_finalists(loop: Loop) -> list[Route]:
         built, trial = loop.engines.find(route), loop.trials[route]
         return trial.latency_ms is not None and (built is None or built.sha256 != trial.engine)
 
-    while stale := [route for route in (*loop.finalists(), DEFAULT) if is_stale(route)]:
+    while stale := [route for route in (*loop.finalists(), *_compared(loop)) if is_stale(route)]:
         loop.attempt(stale[0], in_full=True, again=True)
     return loop.finalists()
 
 
 def write_shortlist(
-    loop: Loop,
-    finalists: list[Route],
-    target: Target,
-    folder: TargetFolder,
-    provenance: dict[str, object],
+    loop: Loop, finalists: list[Route], context: Context, notes: Sequence[str] = ()
 ) -> Shortlist:
     """A lost node, or one crash such as a dropped connection, starts the timing anew."""
     crashed = False
     while True:
         try:
-            return _write(loop, finalists, target, folder, provenance)
+            return _write(loop, finalists, context, notes)
         except NodeLost as error:
             loop.executor.lose(error)
         except Crashed as error:
@@ -50,28 +57,21 @@ def write_shortlist(
             loop.progress.note(f"timing the finalists again, because {error}")
 
 
-def _write(
-    loop: Loop,
-    finalists: list[Route],
-    target: Target,
-    folder: TargetFolder,
-    provenance: dict[str, object],
-) -> Shortlist:
-    has_default, template = (
-        DEFAULT in loop.trials and loop.trials[DEFAULT].latency_ms is not None,
-        loop.runner.engines.template,
-    )
-    timed = list(dict.fromkeys([*finalists, DEFAULT] if has_default else finalists))
+def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence[str]) -> Shortlist:
+    target, folder, template = context.job.target, context.job.folder, loop.runner.engines.template
+    compared = _compared(loop)
+    timed = list(dict.fromkeys([*finalists, *compared]))
     if len(timed) > 1:
         loop.progress.note(f"timing {len(timed)} engines side by side")
-    result = retiming.retime(loop.runner, timed, loop.settings.seed)
+    with progress.step("timing the finalists"):
+        result = retiming.retime(loop.runner, timed, loop.settings.seed)
     ranked = selection.rank(
         _within_limit(loop, finalists, result), loop.space.baseline, result.rounds
     )
     workload = loop.runner.workload
     with folders.atomic(folder.finalists) as partial:
-        default = release_files.layers(loop.runner, DEFAULT) if has_default else []
-        for route in ranked:
+        default = release_files.layers(loop.runner, DEFAULT) if DEFAULT in compared else []
+        for route in progress.track(ranked, "profiling the finalists", len(ranked)):
             release_files.write(
                 partial / _extras(route), loop.runner, route, default, loop.compiles
             )
@@ -85,8 +85,11 @@ def _write(
             workload.metric,
             workload.samples_per_call,
             tuple(_finalist(loop, route, result, target, partial, folder) for route in ranked),
-            provenance,
+            context.provenance,
+            loop.spent_budget,
+            tuple(notes),
         )
+        write_ladders(partial, context.ladders)
         records.write(partial / folder.shortlist.name, shortlist)
     return shortlist
 
@@ -137,14 +140,24 @@ def _finalist(
         name,
         built.sha256,
         _extras(route),
-        loop.space.values(route),
+        engines.space.values(route),
         dict(route),
         result.latency_ms[route],
         speedup(result.rounds[DEFAULT], result.rounds[route]) if DEFAULT in result.rounds else None,
         share,
         built.variant.kept_high,
         command,
+        _against_plain(loop, route, result),
+        loop.trials[route].crowded,
     )
+
+
+def _against_plain(loop: Loop, route: Route, result: Retimed) -> Comparison | None:
+    if (plain := loop.plain) is None:
+        return None
+    gain = speedup(result.rounds[plain], result.rounds[route])
+    is_accurate = all(gate.passed for gate in loop.trials[plain].gates)
+    return Comparison(dict(plain), result.latency_ms[plain], gain, is_accurate)
 
 
 def _copy_plugins(paths: tuple[str, ...], folder: Path) -> tuple[str, ...]:

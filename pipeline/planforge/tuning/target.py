@@ -9,11 +9,14 @@ from planforge.backends.settings import BackendSettings
 from planforge.precision.search_axes import all_graph_knobs, graph_axes
 from planforge.precision.sensitivity.ladder import Ladder
 from planforge.precision.settings import PrecisionSettings
+from planforge.routes.route import Route
 from planforge.routes.settings import SpaceSettings, resolve_space
 from planforge.routes.space import Space
 from planforge.shapes.settings import ProfileSettings
 from planforge.workers.client import Worker
 from planforge.workers.remote import open_worker
+
+_PLAIN = {"precision": "fp16", "cuda_graph": "on"}  # as `trtexec --fp16 --useCudaGraph` builds
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,12 @@ class Target:
         info = self.host.info
         axes = graph_axes(self.precision, info, self.options, traits, ladders, first_rungs)
         unused = all_graph_knobs(info.dialect)
-        return resolve_space(
+        space = resolve_space(
             self.space, info.platform.name, info.knobs, self.options, axes, traits, unused
         )
+        if "fp16" in info.dialect.precisions and self.precision.name not in ("fp32", "tf32"):
+            space.plain = Route({n: v for n, v in _PLAIN.items() if n in space.axes})
+        return space
 
 
 @dataclass(frozen=True)

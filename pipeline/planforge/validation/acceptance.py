@@ -81,7 +81,7 @@ class Validation:
         raise PlanforgeError(
             "no finalist passed validation, so nothing is released. The closest miss was "
             f"`{Route(shortlist.finalists[closest].changes)!r}`: {rejected[closest].reason}.\n"
-            + advice.fix_for(rejected[closest].route, read_ladders(self.folder.calibration))
+            + advice.fix_for(rejected[closest].route, read_ladders(self.folder.finalists))
         )
 
     def _judge(

@@ -89,7 +89,7 @@ class Worker:
         self._command = [python or sys.executable, "-c", _BOOTSTRAP, str(package), backend]
         self.on_first_wait: Callable[[], None] | None = None  # for a GPU that another is using
         self._process: Process | None = None
-        self._interrupted = False
+        self.is_interrupted = False
         self._log: IO[bytes] = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._handles = itertools.count()
 
@@ -118,13 +118,13 @@ class Worker:
 
     def interrupt(self) -> None:
         """From another thread: ends the request under way, and refuses others until `resume`."""
-        self._interrupted = True
+        self.is_interrupted = True
         if process := self._process:
             process.kill()
 
     def resume(self) -> None:
         self.stop()
-        self._interrupted = False
+        self.is_interrupted = False
 
     @contextlib.contextmanager
     def alone_on(self, device: int) -> Iterator[None]:
@@ -151,6 +151,10 @@ class Worker:
 
     def describe(self, device: int = 0) -> BackendInfo:
         return records.parse(BackendInfo, self.request("describe", device=device)[0])
+
+    def is_busy(self, device: int) -> bool:
+        """Whether another process is at work on the GPU."""
+        return bool(self.request("is_busy", device=device)[0])
 
     def parse(self, request: BuildRequest) -> None:
         self.request("parse", request=self._reachable_request(request))
@@ -234,7 +238,7 @@ class Worker:
         return self._process
 
     def _check_wanted(self) -> None:
-        if self._interrupted:
+        if self.is_interrupted:
             raise Interrupted
 
     def _reachable_spec(self, spec: EngineSpec) -> EngineSpec:

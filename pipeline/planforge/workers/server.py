@@ -14,11 +14,12 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from planforge.backends.hardware import loaded_libraries
+from planforge.backends import hardware
 from planforge.backends.protocol import (
     Backend,
     BuildRequest,
@@ -27,7 +28,7 @@ from planforge.backends.protocol import (
     Session,
     Unavailable,
 )
-from planforge.backends.registry import open_backend
+from planforge.backends.registry import declared, open_backend
 from planforge.errors import PlanforgeError
 from planforge.io import frames, records
 from planforge.io.frames import Arrays
@@ -97,7 +98,13 @@ class Server:
         """Paths that change when the runtime is installed, removed or upgraded."""
         packages = [path for path in sys.path if os.path.basename(path).endswith("-packages")]
         extra = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        paths = [sys.executable, *packages, site.getusersitepackages(), *extra, *loaded_libraries()]
+        paths = [
+            sys.executable,
+            *packages,
+            site.getusersitepackages(),
+            *extra,
+            *hardware.loaded_libraries(),
+        ]
         return sorted(set(filter(None, paths)))
 
     def describe(self, device: int) -> object:
@@ -106,8 +113,20 @@ class Server:
     def parse(self, request: object) -> None:
         self._backend.parse(records.parse(BuildRequest, request))
 
+    def is_busy(self, device: int) -> bool:
+        return declared(self._backend_name).dialect.on_gpu and hardware.is_busy(device)
+
     def build(self, request: object) -> None:
-        self._backend.build(records.parse(BuildRequest, request))
+        """Kernel timings that were taken on a busy GPU would spoil every later build."""
+        parsed = records.parse(BuildRequest, request)
+        cache = Path(parsed.timing_cache) if parsed.timing_cache else None
+        before = cache.read_bytes() if cache and cache.exists() else None
+        was_busy = self.is_busy(parsed.engine.device)
+        self._backend.build(parsed)
+        if cache and cache.exists() and (was_busy or self.is_busy(parsed.engine.device)):
+            cache.unlink()
+            if before is not None:
+                records.write_atomically(cache, before)
 
     def load(self, handle: int, spec: object) -> None:
         self._sessions[handle] = self._backend.load(records.parse(EngineSpec, spec))

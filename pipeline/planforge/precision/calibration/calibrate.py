@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from planforge import progress
 from planforge.backends.protocol import Dialect
 from planforge.data.sets.sample_set import SampleSet
 from planforge.errors import ConfigError
-from planforge.graph import files
+from planforge.graph import files, queries
 from planforge.graph.metadata import Export
 from planforge.io import digests
 from planforge.precision import operation_counts, pins
@@ -18,6 +19,7 @@ from planforge.precision.registry import FLOATS, PRECISIONS
 from planforge.precision.search_axes import wanted_precisions
 from planforge.precision.sensitivity import group_errors
 from planforge.precision.sensitivity.ladder import Ladder, read_ladders, write_ladders
+from planforge.precision.sensitivity.simulation import simulator
 from planforge.precision.settings import PrecisionSettings
 
 _LEAST_SHARE = 0.02  # of the compute, for a precision to be worth a trial
@@ -74,25 +76,34 @@ def run_calibration(
     statistics = Statistics(samples=0)
     if export.runnable:
         for_scales = any(PRECISIONS[p].needs_scales and p not in own for p in wanted)
-        statistics = observe(export.runnable, samples.samples, data.layout, for_scales)
+        counted = progress.track(
+            samples.samples, "calibrating", data.samples, lambda s: len(s.rows)
+        )
+        statistics = observe(export.runnable, counted, data.layout, for_scales)
     for name, count in list(statistics.ignored.items())[:5]:
         note(f"{count} NaN or infinite values in {name} were left out of its range")
     rewriter = Rewriter(statistics, dialect, settings.pin)
     ladders: dict[str, Ladder] = {}
+    model = files.load(export.graph)
     for precision in list(wanted):
+        nodes = rewriter.candidates(model, precision)
+        done = sum(statistics.work.get(queries.name_of(node), 0) for node in nodes)
+        share = done / (sum(statistics.work.values()) or 1)
         if precision in own:  # the graph as it is, with the rest in FP16 where that pays
             ladders |= {precision: Ladder()} if settings.name != "auto" else {}
         elif "plugins" in traits:  # ONNX Runtime cannot simulate it
             ladders[precision] = Ladder()
-        elif ladder := group_errors.measure(rewriter, export.graph, samples, precision, traits):
-            share = sum(group.work for group in ladder.groups)
-            if settings.name == "auto" and precision not in FLOATS and 0 < share < _LEAST_SHARE:
-                drop(precision, f"it applies to {share:.1%} of the compute", "")
-                continue
-            ladders[precision] = ladder
-            note(f"{precision}: {len(ladder.groups)} groups measured, {len(ladder.rungs)} rungs")
-        else:
+        elif not nodes:
             drop(precision, "it applies to no node of this model", "use another precision.")
+        elif settings.name != "auto":  # its top rung is all that there is to fall back on
+            with simulator(rewriter, export.graph, precision) as simulation:
+                knobs = group_errors.best_knobs(simulation, samples, precision, traits)
+                ladders[precision] = group_errors.measure(simulation, samples, precision, knobs)
+        elif precision not in FLOATS and 0 < share < _LEAST_SHARE:
+            drop(precision, f"it applies to {share:.1%} of the compute", "")
+        else:
+            knobs, *others = PRECISIONS[precision].recipes(dialect, traits)
+            ladders[precision] = Ladder(knobs, knobs_guessed=bool(others), groups_unknown=True)
     return Calibration(statistics, ladders)
 
 

@@ -1,8 +1,10 @@
 """Activation statistics, in one pass over the calibration set, a sample at a time."""
 
 import functools
+import os
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,8 @@ from planforge.precision.calibration import exposed_tensors, histogram
 from planforge.precision.calibration.statistics import Statistics
 from planforge.precision.quantization import rounding, sites
 
+_THREADS = min(os.cpu_count() or 1, 8)
+
 
 def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: bool) -> Statistics:
     """Without `for_scales`, only what FP16 needs is gathered."""
@@ -28,14 +32,19 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
     names = exposed_tensors.tap(model)
     totals: Counter[str] = Counter()
     count = 0
-    with files.scratch_reference(model, graph) as reference:
+    with (
+        files.scratch_reference(model, graph, guide=True) as reference,
+        ThreadPoolExecutor(_THREADS) as pool,
+    ):
         for sample in samples:
             count += len(sample.rows)
             tensors = sample.feed | reference.run(sample.feed, sample.origin)
             real = _real_positions(sample, layout)
+            floats: dict[str, list[Array]] = {}  # a tensor's statistics stay with one thread
             for name, values in tensors.items():
                 if values.dtype.kind == "f":
-                    gatherer.add(names.get(name, name), values, real)
+                    floats.setdefault(names.get(name, name), []).append(values)
+            list(pool.map(functools.partial(gatherer.add_all, real), floats, floats.values()))
             moments.add(tensors, real)
             for node in heavy:
                 shape_of = functools.partial(_shape, tensors)
@@ -47,11 +56,11 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
     ignored = dict(sorted(gatherer.ignored.items()))
     return Statistics(
         count,
-        gatherer.peaks,
+        dict(sorted(gatherer.peaks.items())),
         ignored,
         dict(totals),
-        gatherer.histograms,
-        gatherer.extremes,
+        dict(sorted(gatherer.histograms.items())),
+        dict(sorted(gatherer.extremes.items())),
         moments.result(),
     )
 
@@ -121,7 +130,11 @@ class _Gatherer:
         self.histograms: Arrays = {}
         self.extremes: Arrays = {}
 
-    def add(self, name: str, values: Array, real: Array | None) -> None:
+    def add_all(self, real: Array | None, name: str, arrays: list[Array]) -> None:
+        for values in arrays:
+            self._add(name, values, real)
+
+    def _add(self, name: str, values: Array, real: Array | None) -> None:
         peak = max(values.max(initial=0), -values.min(initial=0))
         if not np.isfinite(peak):
             finite = np.isfinite(values)

@@ -57,13 +57,12 @@ def axes(
             when["activations"] = ("static",)
         first = best.get(knob.name, knob.default)
         values = _strengths(traits) if knob is SMOOTHING else knob.values
-        yield Axis(
-            knob, values, first, first, when, remedy=knob is not PLACEMENT and first != "dynamic"
-        )
+        remedy = knob is not PLACEMENT and first != "dynamic"
+        yield Axis(knob, values, first, first, when, remedy=remedy, seldom_pays=knob is PLACEMENT)
 
 
 def recipes(dialect: Dialect, traits: Collection[str] | None) -> Iterator[dict[str, str]]:
-    for smoothing in _strengths(traits):
+    for smoothing in reversed(_strengths(traits)):
         # A smoothed tensor is always scaled by its peak.
         for method in METHODS if smoothing == "off" else ["max"]:
             yield {"calibration": method, "smoothing": smoothing}

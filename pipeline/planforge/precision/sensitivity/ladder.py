@@ -24,6 +24,14 @@ class Ladder:
     knobs: dict[str, str] = field(default_factory=dict)  # the values that simulated best
     groups: tuple[Group, ...] = ()  # the most harm for the least compute first
     rungs: tuple[int, ...] = (0,)  # how many of the groups each keeps high
+    # What has not been simulated yet, since a search seldom needs it.
+    knobs_guessed: bool = False
+    groups_unknown: bool = False
+
+    @property
+    def height(self) -> int:
+        """Until the groups are known, a second rung stands for all that may lie above the first."""
+        return 2 if self.groups_unknown else len(self.rungs)
 
     def high(self, rung: int, precision: str) -> dict[str, str]:
         return {

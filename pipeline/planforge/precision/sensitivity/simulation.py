@@ -1,8 +1,9 @@
-"""Running a precision on the CPU, rounding as the hardware would. It can guide, but never pass."""
+"""Running a precision in FP32, rounding as the hardware would. It can guide, but never pass."""
 
 import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,18 @@ _BROKEN = 100.0  # the error of an output that is not finite, or has another sha
 
 class Simulator:
     def __init__(self, rewriter: Rewriter, prepared: Path) -> None:
-        self._rewriter, self.prepared = rewriter, prepared
+        self.rewriter, self.prepared = rewriter, prepared
+
+    def isolated(self) -> "Simulator":
+        """Leaves in FP32 what is not quantized, so that an error is the precision's alone."""
+        dialect = replace(self.rewriter.dialect, precisions=("fp32",))
+        return Simulator(replace(self.rewriter, dialect=dialect), self.prepared)
 
     @contextlib.contextmanager
     def load(self, recipe: Recipe) -> Iterator[Reference]:
         model = files.load(self.prepared)
-        self._rewriter.apply(model, recipe, simulate=True)
-        with files.scratch_reference(model, self.prepared) as reference:
+        self.rewriter.apply(model, recipe, simulate=True)
+        with files.scratch_reference(model, self.prepared, guide=True) as reference:
             yield reference
 
     def errors(self, recipe: Recipe, samples: Sequence[Sample], layout: Layout) -> Array:

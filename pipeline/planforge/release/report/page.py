@@ -7,7 +7,7 @@ import jinja2
 
 from planforge.backends.protocol import Layer
 from planforge.precision.sensitivity.ladder import Ladder
-from planforge.release import findings, rebuilds
+from planforge.release import findings, rebuilds, wording
 from planforge.release.report import charts
 from planforge.release.report.layers import is_fused, node_rows, telling_ladder
 from planforge.routes.route import Route
@@ -29,14 +29,18 @@ def render(
         lstrip_blocks=True,
     )
 
+    default = findings.default_route(trials)
+
     def changes(route: Mapping[str, str]) -> str:
         own = route == manifest.route  # a replay has no default route to compare with
-        return repr(Route(manifest.changes if own else findings.difference(trials[0].route, route)))
+        return repr(Route(manifest.changes if own else findings.difference(default, route)))
 
     environment.filters |= {
         "number": lambda value: "-" if value is None else f"{value:.4g}",
         "percent": lambda value: "-" if value is None else f"{100 * value:.3g}%",
         "changes": changes,
+        "gate_name": wording.gate_name,
+        "plain_name": wording.plain_name,
         "log": math.log,
     }
     environment.tests["fused"] = is_fused
@@ -44,6 +48,8 @@ def render(
     return environment.get_template("page.html.jinja").render(
         manifest=manifest,
         trials=trials,
+        default=default,
+        not_refuted=wording.NOT_REFUTED,
         rebuild=rebuilds.rebuild_account(manifest),
         searched=rebuilds.was_searched(manifest),
         no_default=rebuilds.why_no_default(manifest),

@@ -25,6 +25,7 @@ class Built:
     size: int
     variant: Variant
     seconds: float
+    crowded: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class EngineStore:
     graph_options: dict[str, str]  # the rewrites among the template's knobs
     # What decides a variant's bytes. A knob may not: a rung names other nodes on another ladder.
     graph_content: Callable[[Mapping[str, str]], object] = dict
+    take: int = 0  # a later one builds the same routes afresh, beside the first
 
     def key(self, route: Route, *layers: Layer) -> str:
         """Names the route's graph together with its knobs of these layers."""
@@ -57,7 +59,7 @@ class EngineStore:
         name = self._name_file(route)
         content = name.read_text() if name.exists() else name.name  # until the graph is written
         knobs = self.space.part(route, "builder", "compiler")
-        return self.folder / "engines" / digests.of_value([content, knobs])
+        return self.folder / "engines" / digests.of_value([content, knobs, self.take])
 
     def same_engine(self, one: Route, other: Route) -> bool:
         return self._engine_folder(one) == self._engine_folder(other)
@@ -88,17 +90,20 @@ class EngineStore:
             content = digests.of_value([hash_cache.of_each_file(partial / "files"), variant])
             records.write_atomically(self._name_file(route), content.encode())
 
+    def _timing_cache(self, route: Route) -> Path:
+        # Whether a timing cache's keys cover the compiler's knobs is not documented.
+        name = digests.of_value([self.space.part(route, "compiler"), self.template.knobs])
+        return self.timing_caches / f"{name}{f'.{self.take}' if self.take else ''}.cache"
+
     def request(self, route: Route) -> BuildRequest:
         variant = self.variant(route)
-        # Whether a timing cache's keys cover the compiler's knobs is not documented.
-        cache_name = digests.of_value([self.space.part(route, "compiler"), self.template.knobs])
         return BuildRequest(
             str(self._graph_folder(route) / "files"),
             self.spec(route),
             variant.node_names,
             variant.reduced_precisions,
             variant.keep_fp32,
-            str(self.timing_caches / f"{cache_name}.cache"),
+            str(self._timing_cache(route)),
         )
 
     def build(self, route: Route, worker: Worker) -> Built:
@@ -120,6 +125,22 @@ class EngineStore:
             )
             records.write(partial / "built.json", built)
         return built
+
+    def mark_crowded(self, route: Route) -> None:
+        if built := self.find(route):
+            records.write(self._engine_folder(route) / "built.json", replace(built, crowded=True))
+
+    def discard(self, route: Route) -> None:
+        folders.remove(self._engine_folder(route))
+        if self.take:
+            self._timing_cache(route).unlink(missing_ok=True)
+
+    def adopt(self, route: Route, other: "EngineStore") -> None:
+        """Takes over another take's engine, with the kernel timings that made it."""
+        self.discard(route)
+        other._engine_folder(route).rename(self._engine_folder(route))
+        if other._timing_cache(route).exists():
+            other._timing_cache(route).replace(self._timing_cache(route))
 
     def keep_only(self, engines: Collection[Route], graphs: Collection[Route]) -> None:
         wanted = {*map(self._engine_folder, engines), *map(self._graph_folder, graphs)}

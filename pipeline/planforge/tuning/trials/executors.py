@@ -2,6 +2,9 @@
 
 import contextlib
 import itertools
+import math
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -12,7 +15,7 @@ from planforge.routes.route import Route
 from planforge.tuning.trials.measurement import Measurement
 from planforge.tuning.trials.runner import Runner
 from planforge.variants.variant import Variant
-from planforge.workers.client import NodeLost
+from planforge.workers.client import Interrupted, NodeLost
 
 Ahead = Callable[[], Iterable[Route]]  # unmeasured routes that are likely to be asked for next
 _LOOK_AHEAD = 4
@@ -26,9 +29,9 @@ class Executor(Protocol):
         """One that is free, for what must happen on a single device."""
 
     def measure(
-        self, route: Route, too_slow_ms: float, ahead: Ahead
+        self, route: Route, too_slow_ms: float, ahead: Ahead, seconds: float = math.inf
     ) -> Iterator[tuple[Route, Measurement]]:
-        """Yields each trial that finishes, until that of `route` has."""
+        """Yields each trial that finishes, until that of `route` has or `seconds` are over."""
 
     def under_way(self) -> list[Route]:
         """The routes whose graphs and engines must not be deleted now."""
@@ -52,9 +55,20 @@ class Single:
         self._prepared: deque[Route] = deque(maxlen=_LOOK_AHEAD)
 
     def measure(
-        self, route: Route, too_slow_ms: float, ahead: Ahead
+        self, route: Route, too_slow_ms: float, ahead: Ahead, seconds: float = math.inf
     ) -> Iterator[tuple[Route, Measurement]]:
-        yield route, self.runner.measure(route, too_slow_ms, lambda: self._prepare(ahead))
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self.runner.worker.interrupt)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield route, self.runner.measure(route, too_slow_ms, lambda: self._prepare(ahead))
+        except Interrupted:
+            pass
+        finally:
+            timer.cancel()
+            timer.join()
+            if self.runner.worker.is_interrupted:
+                self.runner.worker.resume()
 
     def _prepare(self, ahead: Ahead) -> None:
         if self._writer and (self._writing is None or self._writing.done()):
@@ -103,13 +117,14 @@ class Pool:
         return self._free[0]
 
     def measure(
-        self, route: Route, too_slow_ms: float, ahead: Ahead
+        self, route: Route, too_slow_ms: float, ahead: Ahead, seconds: float = math.inf
     ) -> Iterator[tuple[Route, Measurement]]:
-        while True:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
             self._begin([route], too_slow_ms)
             if self._free:
                 self._begin(ahead(), too_slow_ms)
-            finished = list(self._collect())
+            finished = list(self._collect(left))
             yield from finished
             if any(done == route for done, _ in finished):
                 return
@@ -125,14 +140,14 @@ class Pool:
                 if not self._free:
                     return
 
-    def _collect(self) -> Iterator[tuple[Route, Measurement]]:
+    def _collect(self, seconds: float = math.inf) -> Iterator[tuple[Route, Measurement]]:
         pending: list[Future[Any]] = [*self._joining, *self._running]
         if not pending:
             raise PlanforgeError(
                 "\n".join(["no worker is left. Finished trials are kept.", *self._losses])
                 + "\nFix: add a node with this machine's GPU and versions, and run again."
             )
-        wait(pending, return_when=FIRST_COMPLETED)
+        wait(pending, min(seconds, threading.TIMEOUT_MAX), return_when=FIRST_COMPLETED)
         for joined in [future for future in self._joining if future.done()]:
             runner = self._joining.pop(joined)
             with self._unless_lost():

@@ -30,6 +30,11 @@ class Journal:
     def get(self, key: str) -> Measurement | None:
         return self._measurements.get(key)
 
+    def timed(self) -> dict[str, Measurement]:
+        """Those that were timed in full, on a quiet machine."""
+        entries = self._measurements.items()
+        return {key: m for key, m in entries if m.latency_ms and not (m.dropped or m.crowded)}
+
     def add(self, key: str, measurement: Measurement) -> None:
         if measurement.variant:  # the rest grows with the model, and is kept with the engine
             shares = Variant((), measurement.variant.precision_share)

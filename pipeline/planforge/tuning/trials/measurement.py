@@ -27,3 +27,5 @@ class Measurement:
     scores: tuple[Score, ...] = ()
     variant: Variant | None = None
     deadline_seconds: float | None = None  # that it ran into
+    crowded: bool = False  # another process was using the GPU, so it may be far too slow
+    pace: float = 1.0  # how slow the machine was, against the run that began the journal

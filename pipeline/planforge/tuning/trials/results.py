@@ -9,7 +9,7 @@ from typing import Any, Literal
 from planforge.backends.protocol import Platform
 from planforge.errors import PlanforgeError
 from planforge.io import records
-from planforge.runtime.manifest import Estimate, GateResult, Rejection
+from planforge.runtime.manifest import Comparison, Estimate, GateResult, Rejection
 from planforge.search.strategy import Status
 from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature
@@ -32,6 +32,8 @@ class Trial:
     engine: str | None
     gates: tuple[GateResult, ...]
     message: str
+    changes: dict[str, str] | None = None  # the part of `route` that is not at its default
+    crowded: bool = False
 
 
 def write_trials(path: Path, trials: Iterable[Trial]) -> None:
@@ -61,6 +63,8 @@ class Finalist:
     precision_share: dict[str, float]
     kept_high: dict[str, str]
     command: str | None  # how the runtime's own tool builds it
+    plain: Comparison | None = None
+    crowded: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class Shortlist:
     samples_per_call: float
     finalists: tuple[Finalist, ...]
     provenance: dict[str, Any]
+    spent_budget: str | None = None  # the key of the budget that cut the search short
+    notes: tuple[str, ...] = ()  # for the user, at the end
 
 
 @dataclass(frozen=True)

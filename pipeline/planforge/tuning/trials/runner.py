@@ -1,5 +1,6 @@
 """One trial: build, time and score a route in the worker."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -37,6 +38,15 @@ class Runner:
 
         `meanwhile` is called once this route's graph is written.
         """
+        first = self._measure(route, too_slow_ms, meanwhile)
+        if first.failure != "crashed":
+            return first
+        second = self._measure(route, too_slow_ms, meanwhile)  # a neighbour may have caused it
+        return replace(second, seconds=first.seconds + second.seconds)
+
+    def _measure(
+        self, route: Route, too_slow_ms: float, meanwhile: Callable[[], None]
+    ) -> Measurement:
         start, result = time.monotonic(), Measurement(dict(route), 0.0)
         try:
             if (built := self.engines.find(route)) is None:
@@ -45,7 +55,8 @@ class Runner:
             meanwhile()
             writing = time.monotonic() - start
             with self.worker.alone_on(self.engines.template.device):
-                start = time.monotonic() - writing  # waiting for a turn spends no budget
+                start = time.monotonic() - writing  # waiting for a turn is not this trial's time
+                result = replace(result, crowded=self.is_busy())
                 if built is None:
                     built = self.engines.build(route, self.worker)
                     result = replace(result, build_seconds=writing + built.seconds)
@@ -53,7 +64,14 @@ class Runner:
                     result, engine=built.sha256, engine_bytes=built.size, variant=built.variant
                 )
                 with self.worker.load(self.engines.spec(route)) as engine:
-                    result = self._examine(engine, result, too_slow_ms)
+                    result = self._examine(
+                        engine, result, math.inf if result.crowded else too_slow_ms
+                    )
+                if result.crowded or self.is_busy():
+                    result = replace(result, crowded=True)
+                    if result.build_seconds:
+                        self.engines.mark_crowded(route)
+                result = replace(result, crowded=result.crowded or built.crowded)
             self.worker.take_log()
         except Unavailable:
             raise  # no fault of this route
@@ -62,6 +80,9 @@ class Runner:
             if isinstance(error, TimedOut):
                 result = replace(result, deadline_seconds=self.worker.deadline_s)
         return replace(result, seconds=time.monotonic() - start)
+
+    def is_busy(self) -> bool:
+        return self.worker.is_busy(self.engines.template.device)
 
     def _examine(
         self, engine: LoadedEngine, result: Measurement, too_slow_ms: float

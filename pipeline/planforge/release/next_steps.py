@@ -1,0 +1,85 @@
+"""What a user could try for a faster or better proven release, from what this search saw."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from planforge.accuracy.settings import LOSSES
+from planforge.backends.protocol import Layer
+from planforge.release import wording
+from planforge.routes.route import Route
+from planforge.runtime.manifest import GateResult
+from planforge.tuning.trials.results import Shortlist, Trial, Verdict
+
+_WORTH_A_WORD = 1.15  # as a speed-up
+_NARROW = 3.0  # times the loss that the limit allows
+_FUSED_ATTENTION = re.compile("mha|attention$", re.IGNORECASE)
+
+
+def next_steps(
+    shortlist: Shortlist, verdict: Verdict, trials: Sequence[Trial], layers: Sequence[Layer]
+) -> Iterator[str]:
+    if verdict.winner.crowded:
+        yield (
+            "Another process was using the GPU, so this engine may be slower than it could be. "
+            "Once the GPU is free, run `dvc repro --force --downstream tune`."
+        )
+    if key := shortlist.spent_budget:
+        yield f"The budget ended the search after trial {len(trials)}. Raise {key} to go on."
+    yield from _near_miss(verdict, trials)
+    yield from (f"{note}." for note in shortlist.notes)
+    if unproven := [gate for gate in verdict.gates if gate.verdict == "not refuted"]:
+        yield (
+            f"{unproven[0].samples} samples are too few to prove the gate on "
+            f"{wording.gate_name(unproven[0])}. Add samples to your data."
+        )
+    if count := _unfused_attention(layers):
+        yield (
+            f"Attention runs unfused in {count} places. Try a profile with fixed sizes, or export "
+            "the model with its eager attention."
+        )
+
+
+def _near_miss(verdict: Verdict, trials: Sequence[Trial]) -> Iterator[str]:
+    own = next((t.latency_ms for t in trials if t.route == verdict.winner.route), None) or 0
+    misses = [
+        (worst, trial)
+        for trial in trials
+        if trial.status == "inaccurate" and own >= _WORTH_A_WORD * (trial.latency_ms or own)
+        if _excess(worst := max((g for g in trial.gates if not g.passed), key=_excess)) < math.inf
+    ]
+    if not misses:
+        return
+    gate, trial = min(misses, key=lambda miss: (max(_excess(miss[0]), _NARROW), miss[1].latency_ms))
+    is_narrow = _excess(gate) <= _NARROW
+    fix = "If that is acceptable, raise the limit, or gate on the model's task instead."
+    if not is_narrow:
+        fix = "A gate on the model's task may accept what this one does not."
+    elif gate.metric not in LOSSES:
+        fix = "If that is acceptable, lower the limit."
+    if is_narrow or gate.check == "relative":
+        yield (
+            f"`{Route(trial.changes or {})!r}` was {own / (trial.latency_ms or own):.1f}x as fast, "
+            f"but the {wording.gate_name(gate)} on {gate.output!r} was {gate.value:.3g}, and the "
+            f"limit is {gate.limit:.3g}. {fix}"
+        )
+
+
+def _excess(gate: GateResult) -> float:
+    """The loss over the loss that is allowed."""
+    if gate.value is None or not gate.limit:
+        return math.inf
+    if gate.metric in LOSSES:
+        return gate.value / gate.limit
+    perfect = gate.reference or 1.0
+    return (perfect - gate.value) / max(perfect - gate.limit, 1e-12)
+
+
+def _unfused_attention(layers: Sequence[Layer]) -> int:
+    """Softmax kernels within attention blocks, where the runtime names no fused kernel at all."""
+    if any(_FUSED_ATTENTION.search(layer.kind or layer.name) for layer in layers):
+        return 0
+    softmaxes = [x for x in layers if "softmax" in (x.kind or x.name).lower()]
+    # TensorRT 8.6 shows a whole compiled region as one layer, so nothing can be told of it.
+    count = sum("ForeignNode" not in layer.name for layer in softmaxes)
+    return count if count > 1 and any(re.search("att(n|ention)", x.name) for x in softmaxes) else 0

@@ -1,0 +1,37 @@
+"""Results in a newcomer's words, for the summary and the report."""
+
+from planforge.runtime.manifest import Comparison, GateResult
+
+NOT_REFUTED = (
+    '"Not refuted" means that the samples show no loss beyond the limit, but are too few to prove '
+    "that there is none."
+)
+_METRICS = {
+    "top_k": "accuracy against the labels",
+    "agreement": "same answer as FP32",
+    "embedding": "similarity to FP32's embeddings",
+    "detection": "same detections as FP32",
+    "custom": "your own metric",
+    "relative": "relative error of the worst sample",
+    "median_relative": "relative error of the median sample",
+    "mismatch": "share of values that differ",
+    "l0": "share of values outside the tolerance",
+    "l1": "mean absolute error",
+    "l2": "mean squared error",
+    "lInf": "largest absolute error",
+    "cosine": "cosine distance",
+    "sound": "outputs are finite and rightly shaped",
+}
+
+
+def gate_name(result: GateResult) -> str:
+    """What is measured, and the name by which the config knows the check."""
+    if result.check == "row_leak":
+        return "effect of one row on another (row_leak)"
+    words = _METRICS.get(result.metric, result.metric.replace("_", " "))
+    return words if words == result.check else f"{words} ({result.check})"
+
+
+def plain_name(plain: Comparison) -> str:
+    name = "plain FP16" + " with a CUDA graph" * ("cuda_graph" in plain.route)
+    return name if plain.accurate else f"{name}, which fails the gates"

@@ -1,0 +1,56 @@
+"""`tune.budget.seconds`, counted from the start of the stage."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from planforge.search.comparison import ROUNDS
+from planforge.tuning.trials.results import Trial
+from planforge.tuning.trials.settings import TimingSettings
+
+_MOST_FINALISTS = 5
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass
+class Clock:
+    """Until some route could ship there is no limit, since a release is what was asked for."""
+
+    seconds: float | None
+    timing: TimingSettings
+    start: float = field(default_factory=time.monotonic)
+    is_binding: bool = False
+    _builds: list[float] = field(default_factory=list)
+    _runs: list[float] = field(default_factory=list)
+
+    def count(self, trial: Trial, reused: bool) -> None:
+        """Reused trials count too, so a resumed search stops where an undisturbed one would."""
+        self.start -= trial.seconds * reused
+        if trial.build_seconds:
+            self._builds.append(trial.build_seconds)
+        if trial.latency_ms:
+            self._runs.append(trial.seconds - trial.build_seconds)
+
+    def expected(self, builds: bool) -> float:
+        """For the next trial. 0 before the first."""
+        return max(self._runs[-3:], default=0) + builds * max(self._builds[-3:], default=0)
+
+    @property
+    def longest(self) -> float:
+        return max(self._builds, default=0) + self.expected(builds=False)
+
+    @property
+    def left(self) -> float:
+        """Less what it will take to time the finalists again and write them out."""
+        if self.seconds is None or not self.is_binding:
+            return math.inf
+        playoff = ROUNDS * (self.timing.seconds + self.timing.warmup_seconds) / 8
+        closing = min(len(self._runs) + 1, _MOST_FINALISTS) * (playoff + self.expected(False) / 2)
+        return self.start + self.seconds - time.monotonic() - closing
+
+    def check(self, needed: float = 0) -> None:
+        if self.left <= needed:
+            raise OutOfTime

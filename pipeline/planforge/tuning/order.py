@@ -1,0 +1,108 @@
+"""Which route is tried when: a strategy's own, and those that every search measures."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from planforge.routes.route import Route
+from planforge.search.forecast import forecast
+from planforge.search.strategy import Search
+from planforge.tuning.clock import OutOfTime
+from planforge.tuning.lazy_ladders import LazyLadders
+from planforge.tuning.loop import DEFAULT, Loop
+
+Start = Callable[[], Search]  # in the space as it is then
+
+
+class Order:
+    def __init__(self, loop: Loop, ladders: LazyLadders, start: Start) -> None:
+        self._loop, self._ladders, self._start = loop, ladders, start
+        self._most = loop.settings.budget.trials
+
+    def run(self, guess_first: bool) -> None:
+        """With `guess_first`, a budget that ends early has been spent on what is likely to ship."""
+        loop = self._loop
+        with self._while_time_lasts():
+            if not guess_first:
+                self._try_anchors()
+            while not self._follow():
+                pass
+        with self._while_time_lasts():
+            self._try_anchors()
+            if (plain := loop.space.plain) and loop.plain is None and plain in loop.trials:
+                self._try(loop.plain_routes[-1])
+        loop.executor.settle()
+        with self._while_time_lasts():
+            self._try(loop.safest, must=not loop.finalists())
+
+    @contextlib.contextmanager
+    def _while_time_lasts(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfTime:
+            self._loop.spent_budget = "tune.budget.seconds"
+
+    @property
+    def _anchors(self) -> list[Route]:
+        """The routes that the winner is compared with, or that stand in for it."""
+        space = self._loop.space
+        always = list(dict.fromkeys((DEFAULT, space.baseline)))
+        has_room = self._most is None or self._most > len(always) + 1
+        return [*always, *filter(None, [space.plain if has_room else None])]
+
+    def _try_anchors(self) -> None:
+        self._learn_for(self._loop.space.baseline)
+        anchors = self._anchors
+        for position, route in enumerate(anchors):
+            self._try(route, anchors[position + 1 :])
+
+    def _follow(self) -> bool:
+        """False if the space has changed. The strategy then starts again, and hears what it did."""
+        loop, search = self._loop, self._start()
+        with contextlib.suppress(StopIteration):
+            batch = next(search)
+            while True:
+                for position, route in enumerate(batch):
+                    if self._has_room(route) and self._learn_for(route):
+                        return False
+                    self._try(route, batch[position + 1 :])
+                if not all(route in loop.trials for route in batch):
+                    break
+                batch = search.send([loop.outcomes[route] for route in batch])
+        return True
+
+    def _learn_for(self, route: Route) -> bool:
+        needed = [] if route in self._loop.trials else self._ladders.needed_for(route)
+        for precision in needed:
+            self._loop.executor.settle()
+            self._loop.clock.check(self._loop.clock.expected(builds=True))
+            self._ladders.learn(precision)
+            self._loop.space = self._ladders.space
+        return bool(needed)
+
+    def _has_room(self, route: Route) -> bool:
+        counted = {*self._loop.trials, *self._anchors}
+        return route in counted or self._most is None or len(counted) < self._most
+
+    def _try(self, route: Route, following: Sequence[Route] = (), must: bool = False) -> None:
+        loop = self._loop
+        if not (must or self._has_room(route)):
+            loop.spent_budget = "tune.budget.trials"
+        elif route not in loop.trials:
+            in_full = route in (*self._anchors, *loop.plain_routes, loop.safest)
+            loop.attempt(route, in_full, ahead=lambda: self._ahead(route, following))
+
+    def _ahead(self, current: Route, following: Sequence[Route]) -> Iterator[Route]:
+        """The routes that will probably be tried next, as far as they can be written already."""
+        loop, counted = self._loop, {*self._loop.trials, *self._anchors, current}
+        routes: Iterator[Route] = iter(following)
+        # A lone worker only has its next graph written, and a wrong guess must not hold it up.
+        if loop.executor.width > 1 or loop.compiles:
+            expected = forecast(self._start, loop.space, loop.early | loop.outcomes, self._most)
+            routes = itertools.chain(routes, expected, self._anchors)
+        for route in routes:
+            fits = route in counted or self._most is None or len(counted) < self._most
+            if fits and route != current and not self._ladders.needed_for(route):
+                counted.add(route)
+                if route not in loop.trials and not loop.journal.get(loop.key(route)):
+                    yield route

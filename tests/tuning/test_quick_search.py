@@ -1,0 +1,138 @@
+"""The default search on a runtime that behaves as TensorRT does: few builds, the best first."""
+
+import pytest
+
+from planforge.precision.sensitivity.ladder import read_ladders
+from support import faulty, graphs
+from support.projects import Project
+
+GUESS = {"precision": "fp16", "cuda_graph": "on", "one_token": "on"}
+PLAIN = {"precision": "fp16", "cuda_graph": "on"}
+SPEEDS = [
+    {"when": {"precision": "fp16"}, "latency": 0.5},
+    {"when": {"cuda_graph": "on"}, "latency": 0.8},
+    {"when": {"one_token": "on"}, "latency": 0.5},
+]
+LEFT_OUT = "dynamic_blocks skip_layer_norm_fusion gelu_approximation transformer_fusions"
+
+
+def project_with(tmp_path, rules=(), *overrides, precisions=("fp32", "fp16", "bf16")):
+    python = faulty.interpreter(
+        tmp_path / "worker", [*SPEEDS, *rules], compiles=True, on_gpu=True, precisions=precisions
+    )
+    settings = [f"backend.python={python}", "precision=auto", "tune.budget.trials=16", *overrides]
+    model, data = graphs.token_classifier(), {"x": graphs.normal(400, 6, 64)}
+    project = Project(tmp_path / "project", model, data, settings)
+    knobs = dict.fromkeys(LEFT_OUT.split())
+    project.write("conf/space/quick.yaml", {"base": "quick", "knobs": knobs})
+    project.write("conf/gate/default.yaml", {"checks": {"relative": {"limit": 0.2}}})
+    return project
+
+
+def tried(project):
+    return [trial["changes"] for trial in project.trials]
+
+
+def test_three_builds_settle_it_and_the_gain_is_over_plain_fp16(tmp_path, capsys):
+    project = project_with(tmp_path).build()
+    assert tried(project) == [GUESS, PLAIN, {}]
+    manifest = project.manifest
+    assert (manifest["changes"], manifest["next_steps"]) == (GUESS, [])
+    assert (manifest["speedup"]["value"], manifest["latency_ms"]["default"]) == (
+        pytest.approx(5),
+        10,
+    )
+    assert manifest["plain"]["route"] == PLAIN
+    assert manifest["plain"]["speedup"]["value"] == pytest.approx(2)
+    assert "2.00x over plain FP16 with a CUDA graph" in capsys.readouterr().out
+    assert "2.00x as fast as plain FP16" in (project.release / "report.html").read_text()
+    ladders = read_ladders(project.folder / "build/main/finalists")
+    assert not any(ladder.groups for ladder in ladders.values())
+
+
+def test_a_faster_precision_is_tried_but_not_one_that_only_shrinks_weights(tmp_path):
+    rules = [{"when": {"precision": "int8"}, "latency": 0.3}]
+    precisions = ("fp32", "fp16", "bf16", "int8", "int4")
+    project = project_with(tmp_path, rules, "profile.main.dims.batch=32", precisions=precisions)
+    order = [changes.get("precision") for changes in tried(project.build())]
+    assert (order, project.manifest["route"]["precision"]) == (
+        ["fp16", "fp16", "int8", None],
+        "int8",
+    )
+
+
+def test_a_rewrite_that_costs_accuracy_is_taken_out_without_a_ladder(tmp_path):
+    project = project_with(tmp_path, [{"when": {"one_token": "on"}, "output": "scaled"}]).build()
+    assert (tried(project), project.manifest["changes"]) == ([GUESS, PLAIN, {}], PLAIN)
+    (step,) = project.manifest["next_steps"]
+    assert "one_token=on precision=fp16` was 2.0x as fast" in step
+    assert "was 0.5, and the limit is 0.2" in step
+
+
+def test_a_model_that_no_cuda_graph_holds_is_compared_with_fp16_alone(tmp_path):
+    manifest = (
+        project_with(tmp_path, [{"when": {"cuda_graph": "on"}, "refuse": 1}]).build().manifest
+    )
+    assert manifest["changes"] == {"precision": "fp16", "one_token": "on"}
+    assert manifest["plain"]["route"] == {"precision": "fp16"}
+
+
+@pytest.mark.parametrize("budget", ["seconds=0.001", "trials=2"])
+def test_the_least_budget_ships_the_guess_and_says_that_it_ran_out(tmp_path, budget):
+    project = project_with(tmp_path, [], f"tune.budget.{budget}").build()
+    assert tried(project) == ([GUESS] if "seconds" in budget else [GUESS, {}])
+    assert project.manifest["changes"] == GUESS
+    assert f"Raise tune.budget.{budget.partition('=')[0]}" in project.manifest["next_steps"][0]
+
+
+def test_a_build_that_outlasts_the_budget_is_stopped(tmp_path):
+    rules = [
+        {"when": {"one_token": "on"}, "build_seconds": 0},
+        {"when": {"precision": "int8"}, "build": "hang"},
+    ]
+    project = project_with(
+        tmp_path, rules, "tune.budget.seconds=12", precisions=("fp32", "fp16", "int8")
+    )
+    assert project.build().manifest["changes"] == GUESS
+    assert {trial["status"] for trial in project.trials} == {"passed"}
+
+
+def test_time_that_is_left_goes_to_fresh_builds_and_the_best_ships(tmp_path):
+    luck = [{"build_luck": [1, 1, 1, 0.9, 0.95]}]
+    project = project_with(tmp_path, luck, "tune.budget.seconds=3600").build()
+    assert project.manifest["latency_ms"]["tuned"] == pytest.approx(1.8)
+    assert (project.release / "timing.cache").read_text() == "4 "
+
+
+def test_a_build_on_a_busy_gpu_eliminates_nothing_and_leaves_no_timings(tmp_path):
+    project = project_with(tmp_path, [{"build_luck": [2.5, 1, 1, 1, 1], "busy_until": 1}]).build()
+    assert (project.manifest["changes"], project.manifest["next_steps"]) == (GUESS, [])
+    assert project.manifest["latency_ms"]["tuned"] == pytest.approx(2)
+    assert "1" not in (project.release / "timing.cache").read_text().split()
+
+
+def test_a_gpu_that_stays_busy_is_reported_and_the_next_run_builds_again(tmp_path):
+    project = project_with(tmp_path, [{"build_luck": [2, 2, 2, 1, 1, 1], "busy_until": 3}]).build()
+    assert "Another process was using the GPU" in project.manifest["next_steps"][0]
+    faulty.interpreter(
+        tmp_path / "worker",
+        [*SPEEDS, {"build_luck": [2, 2, 2, 1, 1, 1]}],
+        compiles=True,
+        on_gpu=True,
+    )
+    manifest = project.build(["tune", "validate", "serialize"]).manifest
+    assert (manifest["latency_ms"]["tuned"], manifest["next_steps"]) == (pytest.approx(2), [])
+
+
+def test_a_crash_is_tried_once_more(tmp_path):
+    project = project_with(tmp_path, [{"build": "killed_once"}]).build()
+    assert [trial["status"] for trial in project.trials] == ["passed"] * 3
+
+
+def test_a_resumed_search_allows_for_a_machine_that_has_become_slower(tmp_path):
+    rules = [{"when": {"prepacking": "off"}, "latency": 0.8}]
+    project = faulty.tuned(tmp_path, rules, overrides=["tune.budget.trials=2"]).build()
+    faulty.interpreter(tmp_path / "worker", [*rules, {"latency": 3}])
+    project.set({"tune.budget.trials": 20})
+    assert project.build().manifest["changes"] == {"prepacking": "off"}
+    assert "slow" not in {trial["status"] for trial in project.trials}
