@@ -1,2 +1,3 @@
 checks:
-  classification: {limit: 0.99}  # of FP32's accuracy; without labels, agreement with FP32 alone
+  classification: {}  # 99% of FP32's accuracy; without labels, 94% agreement with FP32
+min_samples: 30  # the fewest distinct acceptance samples on which an engine below FP16 may ship

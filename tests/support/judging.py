@@ -27,7 +27,7 @@ def judge(
         [None] * count if c is None else np.asarray(c).tolist() for c in (labels, groups)
     )
     rows = tuple(Row(f"sample {i}", labels[i], groups[i]) for i in range(count))
-    batch = Sample(feed or {"x": np.zeros((count, 1))}, rows, expected=expected)
+    batch = Sample(feed or {"x": np.arange(count)[:, None]}, rows, expected=expected)
     gate = Gate.of(GateSettings(checks or {}, strict), Signature((), outputs), layout or Layout())
     scores = gate.measure([batch], lambda _: {name: np.asarray(a) for name, a in actual.items()})
     return gate.judge(scores, "acceptance", precision)

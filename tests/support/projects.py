@@ -64,6 +64,7 @@ class Project:
             "backend=ort_cpu",
             "precision=fp32",
             "tune.budget.trials=2",
+            "gate.min_samples=1",  # the tests' sets are small
             *QUICK,
             *overrides,
         )

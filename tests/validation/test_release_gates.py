@@ -26,12 +26,13 @@ def test_nan_on_random_input_alone_stops_nothing(tmp_path):
     np.testing.assert_allclose(outputs["y"], np.log(feed["x"]), atol=1e-6)
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("nan", "NaN"), ("row_leak", "on main.max")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("nan", "NaN"), ("row_leak", "row_leak.*on main.max")]
+)
 def test_an_fp32_engine_that_goes_wrong_after_tuning_is_not_released(tmp_path, fault, cause):
     """It is tuned for a batch of one, so only a corner can show one row leaking into another."""
     project = faulty.tuned(tmp_path, [], overrides=["tune.budget.trials=1"])
-    # A leak of 1% lies right at the default limit.
-    project.set({"gate.checks.relative.limit": 1e-3})
+    project.set({"gate.checks.relative.limit": 0.5})  # no limit on the error excuses a leak
     project.edit("conf/profile/own.yaml", "opt: 8", "opt: 1")
     project.build(["compose", "export", "prepare", "calibrate", "tune"])
     faulty.interpreter(tmp_path / "worker", [{"output": fault}])

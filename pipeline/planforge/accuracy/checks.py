@@ -1,37 +1,33 @@
-"""Which checks apply to which output: the user's, and defaults for the outputs that they leave."""
+"""Which checks apply to which output: the user's, and defaults for the elements that they leave."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from planforge import user_code
-from planforge.accuracy.settings import LOSSES, CheckSettings, GateSettings, parse_slice
+from planforge.accuracy.score import Check
+from planforge.accuracy.settings import CheckSettings, GateSettings
 from planforge.accuracy.tasks.registry import TASKS
+from planforge.accuracy.written_checks import named_checks as named_checks
+from planforge.data.batches.layout import Layout
 from planforge.errors import ConfigError, choices
 from planforge.shapes.signature import Signature, TensorSpec
 
 RELATIVE_LIMIT = 0.01
-# A task score can hide broken values, such as logits that are all twice too large. So the default
-# classification gate also bounds the median error, and the worst one by the graph's precision.
-MEDIAN_DRIFT_LIMIT = 0.35
-_SPELLINGS = {name.lower(): name for name in (*LOSSES, *TASKS)} | {"cos": "cosine"}
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    # A loss without a limit is measured, but only to size the corner checks.
-    settings: CheckSettings
-    by_precision: bool = False  # the limit is the precision's `drift_limit`
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        found = self.settings.detection
-        named = (found.boxes, found.scores, found.classes, found.count)
-        return tuple(
-            filter(None, named if self.settings.metric == "detection" else [self.settings.output])
-        )
+def parts_of(settings: CheckSettings) -> list[tuple[str, str | None]]:
+    """Each output that a check names, with the slice of it that the check reads."""
+    named = [(settings.output, settings.slice)]
+    if settings.metric == "detection":
+        found = settings.detection
+        named = [
+            (found.boxes, found.boxes_slice),
+            (found.scores, found.scores_slice),
+            (found.classes, found.classes_slice),
+            (found.count, None),
+        ]
+    return [(output, text) for output, text in named if output]
 
 
 def _is_float(spec: TensorSpec) -> bool:
@@ -39,85 +35,106 @@ def _is_float(spec: TensorSpec) -> bool:
 
 
 def expand(
-    settings: GateSettings, signature: Signature, class_outputs: Collection[str]
+    settings: GateSettings, signature: Signature, layout: Layout, class_outputs: Collection[str]
 ) -> list[Check]:
-    checks = [
-        c for name, one in named_checks(settings).items() for c in _bind(name, one, signature)
-    ]
-    whole_model = any(check.settings.metric == "custom" and not check.outputs for check in checks)
-    # A check on a slice says nothing about the rest of its output.
-    covered = {
-        o for c in checks for o in c.outputs if not c.settings.slice or c.settings.metric in TASKS
-    }
-    sliced = [c.outputs for c in checks if c.settings.slice]
-    covered |= {outputs[0] for outputs in sliced if outputs and sliced.count(outputs) > 1}
-    left = [] if whole_model else [spec for spec in signature.outputs if spec.name not in covered]
+    written = named_checks(settings)
+    checks = [c for name, one in written.items() for c in _bind(name, one, signature, layout)]
+
+    def add(check: Check) -> None:
+        """Results are told apart by name, so a default gives way to the user's."""
+        while any(
+            (c.name, c.settings.output) == (check.name, check.settings.output) for c in checks
+        ):
+            check = replace(check, name=f"default {check.name}")
+        checks.append(check)
+
+    def is_open(spec: TensorSpec) -> bool:
+        tasks = [check for check in checks if check.settings.metric in TASKS]
+        return _is_float(spec) and not _slices(tasks, spec) and all(_slices(checks, spec))
+
     for metric, task in TASKS.items():
-        for found in task.recognise([spec for spec in left if _is_float(spec)], class_outputs):
-            bound = next(_bind(metric, replace(found, metric=metric, limit=task.limit), signature))
-            checks += [bound, *(_drift(found.output) if found.output else ())]
-            left = [spec for spec in left if spec.name not in bound.outputs]
-    for spec in left:
-        metric, limit = ("relative", RELATIVE_LIMIT) if _is_float(spec) else ("mismatch", 0.0)
-        checks.append(Check(metric, CheckSettings(metric, limit, spec.name)))
-    tasks = [check for check in checks if check.settings.metric in TASKS.keys() - {"detection"}]
-    drifting = {check.settings.output for check in checks if check.name == "drift"}
+        for found in task.recognise(list(filter(is_open, signature.outputs)), class_outputs):
+            add(next(_bind(metric, replace(found, metric=metric), signature, layout)))
+    chosen = list(checks)
     for spec in signature.outputs:
-        if spec.name not in drifting and any(c.outputs in ((), (spec.name,)) for c in tasks):
-            checks.append(Check("drift", CheckSettings("relative", None, spec.name)))
+        for check in (*_drifts(chosen, spec), *_rest(chosen, spec)):
+            add(check)
     return checks
 
 
-def _bind(name: str, check: CheckSettings, signature: Signature) -> Iterator[Check]:
+def _slices(checks: Sequence[Check], spec: TensorSpec) -> tuple[str, ...]:
+    """What each of the checks reads of an output. An empty text is all of it."""
+    return tuple(
+        text or ""
+        for check in checks
+        for output, text in parts_of(check.settings) or [(spec.name, check.settings.slice)]
+        if output == spec.name
+    )
+
+
+def _rest(checks: Sequence[Check], spec: TensorSpec) -> Iterator[Check]:
+    if all(covered := _slices(checks, spec)):
+        metric, limit = ("relative", RELATIVE_LIMIT) if _is_float(spec) else ("mismatch", 0.0)
+        yield Check(metric, CheckSettings(metric, limit, spec.name), outside=covered)
+
+
+def _drifts(checks: Sequence[Check], spec: TensorSpec) -> Iterator[Check]:
+    """A task's score can hide broken values, such as logits that are all twice too large."""
+    tasks = [check for check in checks if check.settings.metric in TASKS]
+    detectors = [check for check in tasks if check.settings.metric == "detection"]
+    drifts = [check for check in detectors if check.settings.output == spec.name]
+    if scored := _slices([check for check in tasks if check not in detectors], spec):
+        settings = CheckSettings("relative" if _is_float(spec) else "mismatch", None, spec.name)
+        drifts.append(Check("", settings, inside=scored if all(scored) else ()))
+    # The user's own limit on the same measure stands in for the default one.
+    own = {c.settings.metric for c in checks if parts_of(c.settings) == [(spec.name, None)]}
+    for check in drifts:
+        if not own & {"relative", "mismatch"}:
+            yield replace(check, name="drift", drift="worst")
+        if not own & {"relative", "mismatch", "median_relative"}:
+            yield replace(check, name="median_drift", drift="median")
+
+
+def _bind(name: str, check: CheckSettings, signature: Signature, layout: Layout) -> Iterator[Check]:
     """One check for each output that it applies to."""
-    names, key = [spec.name for spec in signature.outputs], f"gate.checks.{name}"
+    specs, key = {spec.name: spec for spec in signature.outputs}, f"gate.checks.{name}"
     if check.metric == "detection":
-        key, check = f"{key}.detection", replace(check, output=check.detection.boxes)
-    for output in Check(name, check).outputs:
-        if output not in names:
-            key += "" if check.metric == "detection" else ".output"
-            raise ConfigError(key, output, "the model has no such output.", choices(output, names))
-    if check.output or check.metric == "custom":
+        check = replace(check, output=check.detection.boxes)
+    for output, _ in parts_of(check):
+        if output not in specs:
+            key += ".detection" if check.metric == "detection" else ".output"
+            raise ConfigError(key, output, "the model has no such output.", choices(output, specs))
+    if check.metric == "custom":
         yield Check(name, check)
         return
-    suited = [s.name for s in signature.outputs if _is_float(s) != (check.metric == "mismatch")]
+    suited = [n for n, spec in specs.items() if _is_float(spec) != (check.metric == "mismatch")]
+    suited = [check.output] if check.output else suited
     if not suited or (check.metric in TASKS and len(suited) > 1):
         problem = "several outputs could be meant." if suited else "no output suits this metric."
-        raise ConfigError(f"{key}.output", None, problem, choices("", names))
-    yield from (Check(name, replace(check, output=output)) for output in suited)
+        raise ConfigError(f"{key}.output", None, problem, choices("", specs))
+    for output in suited:
+        bound = replace(check, output=output, axis=_from_end(key, check.axis, specs[output]))
+        yield Check(name, bound, positions=_positions(specs[output], signature, layout))
 
 
-def _drift(output: str) -> Iterator[Check]:
-    yield Check("drift", CheckSettings("relative", None, output), by_precision=True)
-    yield Check("median_drift", CheckSettings("median_relative", MEDIAN_DRIFT_LIMIT, output))
+def _from_end(key: str, axis: int | None, spec: TensorSpec) -> int | None:
+    rank = len(spec.dims)
+    if axis is None or (spec.shape is None and axis < 0):
+        return axis
+    if not -rank <= axis < rank:
+        problem = f"the output is {spec}." if rank else "the model declares no such axis."
+        raise ConfigError(f"{key}.axis", axis, problem, "name one of its axes; -1 is the last.")
+    return axis % rank - rank
 
 
-def named_checks(settings: GateSettings) -> dict[str, CheckSettings]:
-    """The checks, each with its metric in the canonical spelling and with a limit."""
-    return {name: _completed(name, check) for name, check in settings.checks.items()}
-
-
-def _completed(name: str, check: CheckSettings) -> CheckSettings:
-    key, written = f"gate.checks.{name}", check.metric or ("custom" if check.function else name)
-    metric = _SPELLINGS.get(written.lower())
-    if metric is None:
-        fix = choices(written, (*LOSSES, *TASKS))
-        raise ConfigError(f"{key}.metric", written, "there is no such metric.", fix)
-    limit = check.limit
-    if metric in LOSSES and (limit is None or limit < 0):
-        problem = "the check needs a limit of 0 or more."
-        raise ConfigError(f"{key}.limit", limit, problem, "give the largest loss allowed.")
-    if metric in LOSSES and check.floor is not None:
-        raise ConfigError(f"{key}.floor", check.floor, "a loss has no floor.", "use `limit`.")
-    if metric in TASKS and limit is None and check.floor is None:
-        limit = TASKS[metric].limit
-    if metric in TASKS and limit is not None and not 0.5 <= limit <= 1:
-        problem = "it is the share of FP32's score to keep."
-        raise ConfigError(f"{key}.limit", limit, problem, "use 0.5 to 1, such as 0.99.")
-    if check.k < 1:
-        raise ConfigError(f"{key}.k", check.k, "it is not positive.", "use 1 or more.")
-    if metric == "custom":
-        user_code.check(f"{key}.function", check.function)
-    for text in (check.slice, check.detection.boxes_slice, check.detection.scores_slice):
-        parse_slice(key, text)
-    return replace(check, metric=metric, limit=limit)
+def _positions(spec: TensorSpec, signature: Signature, layout: Layout) -> tuple[int, ...]:
+    """The axes that follow an input's size, vary beside a fixed one, or run over the tokens."""
+    dims = {axis - len(spec.dims): dim for axis, dim in enumerate(spec.dims) if axis}
+    given = {dim for one in signature.inputs for dim in one.dims if isinstance(dim, str)}
+    tokens = (one.dims for one in signature.inputs if not _is_float(one) and len(one.dims) == 2)
+    found = {axis for axis, dim in dims.items() if dim in given}
+    if len(dims) > 1 and (spec.name in layout.sequence_outputs or spec.dims[:2] in tokens):
+        found.add(min(dims))
+    if any(isinstance(dim, int) and dim > 1 for axis, dim in dims.items() if axis not in found):
+        found |= {axis for axis, dim in dims.items() if isinstance(dim, str)}
+    return tuple(sorted(found)) if len(found) < len(dims) else ()

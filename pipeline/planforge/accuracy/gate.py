@@ -3,11 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from planforge.accuracy import checks, pairing, verdicts
-from planforge.accuracy.checks import Check
-from planforge.accuracy.score import Score, Scorer
-from planforge.accuracy.settings import LOSSES, CheckSettings, GateSettings
-from planforge.accuracy.tasks.detections import Detections
+from planforge.accuracy import checks, intervals, pairing, verdicts
+from planforge.accuracy.score import Check, Score, Scorer, Task, Unsound
+from planforge.accuracy.settings import LOSSES, GateSettings
+from planforge.accuracy.tasks.detections import DetectionDrift
 from planforge.accuracy.tasks.registry import TASKS
 from planforge.accuracy.worst_sample import WorstSample
 from planforge.data.batches.layout import Layout
@@ -17,7 +16,9 @@ from planforge.precision.registry import PRECISIONS
 from planforge.runtime.manifest import GateResult
 from planforge.shapes.signature import Signature
 
+_MEDIAN_DRIFT_LIMIT = 0.35
 _CORNER_DETECTION_FLOOR = 0.6  # a corner may hold just a few detections
+_CORNER_DETECTION_DRIFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Gate:
     layout: Layout
     strict: bool = False
     on_derived_inputs: bool = False
+    risk: float = intervals.RISK  # that `proven` is wrong
 
     @staticmethod
     def of(
@@ -34,36 +36,53 @@ class Gate:
         layout: Layout,
         class_outputs: Collection[str] = (),
     ) -> "Gate":
-        return Gate(
-            tuple(checks.expand(settings, signature, class_outputs)), layout, settings.strict
-        )
+        found = checks.expand(settings, signature, layout, class_outputs)
+        return Gate(tuple(found), layout, settings.strict)
 
     @property
     def measured(self) -> object:
         """What decides the scores. A change of limits alone needs no new measurement."""
-        return [(c.name, replace(c.settings, limit=None, floor=None)) for c in self.checks]
+        return [
+            replace(c, settings=replace(c.settings, limit=None, floor=None)) for c in self.checks
+        ]
 
     def measure(self, batches: Iterable[Sample], run: Callable[[Arrays], Arrays]) -> list[Score]:
-        scorers = [self._scorer(check) for check in self.checks]
-        detectors = (check for check in self.checks if check.settings.metric == "detection")
-        listed = {output: check.outputs[0] for check in detectors for output in check.outputs}
-        empty = True
         try:
-            for batch in batches:
-                for pair in pairing.pairs(batch, run(batch.feed), self.layout, listed):
-                    empty = False
-                    for scorer in scorers:
-                        scorer.add(pair)
-            if empty:
-                raise pairing.Unsound("", "there are no samples to compare")
-        except pairing.Unsound as error:
+            scorers = self.compare(batches, run)
+        except Unsound as error:
             return [Score("sound", "sound", error.output, None, 0, str(error))]
-        return [score for scorer in scorers for score in scorer.scores()]
+        scores = []
+        for check, scorer in zip(self.checks, scorers, strict=True):
+            if isinstance(scorer, WorstSample):
+                scores += scorer.scores_for(check)
+            else:
+                # Where a corner holds no detections, the drift compares its best candidates.
+                found = scorer.scores()
+                scores += [s for s in found if s.value is not None or not self.on_derived_inputs]
+        return scores
+
+    def compare(self, batches: Iterable[Sample], run: Callable[[Arrays], Arrays]) -> list[Scorer]:
+        """Each check's scorer, once it has seen every sample."""
+        keys = [replace(c, name="drift", drift="worst") if c.drift else c for c in self.checks]
+        scorers = {key: self._scorer(key) for key in keys}
+        detectors = (c.settings for c in self.checks if c.settings.metric == "detection")
+        listed = {name: str(one.output) for one in detectors for name, _ in checks.parts_of(one)}
+        seen: set[str] = set()
+        for batch in batches:
+            for pair in pairing.pairs(batch, run(batch.feed), self.layout, listed):
+                for scorer in scorers.values():
+                    if not (isinstance(scorer, Task) and pair.content in seen):
+                        scorer.add(pair)
+                seen.add(pair.content)
+        if not seen:
+            raise Unsound("", "there are no samples to compare")
+        return [scorers[key] for key in keys]
 
     def _scorer(self, check: Check) -> Scorer:
-        if check.settings.metric == "detection":
-            return Detections(check.name, check.settings, self.on_derived_inputs)
-        return TASKS.get(str(check.settings.metric), WorstSample)(check.name, check.settings)
+        metric = str(check.settings.metric)
+        if metric == "detection" and check.drift:
+            return DetectionDrift(check)
+        return TASKS[metric](check, self.risk) if metric in TASKS else WorstSample(check)
 
     def judge(self, scores: Sequence[Score], on: str, precision: str = "fp32") -> list[GateResult]:
         """`precision` is the one that the engine's graph was written in."""
@@ -72,13 +91,26 @@ class Gate:
         for score in scores:
             check = by_name.get((score.check, score.output))
             settings = check.settings if check else None
-            if check and check.by_precision:
-                settings = replace(check.settings, limit=PRECISIONS[precision].drift_limit)
-            if not (settings and settings.metric in LOSSES and settings.limit is None):
-                results.append(
-                    verdicts.judge(score, settings, on, self.strict and on == "acceptance")
-                )
+            if check and check.drift:
+                if (limit := self._drift_limit(check, precision)) is None:
+                    continue  # it was measured only to size the corners' limits
+                settings = replace(check.settings, limit=limit)
+            results.append(verdicts.judge(score, settings, on, self.strict and on == "acceptance"))
         return results
+
+    def _drift_limit(self, check: Check, precision: str) -> float | None:
+        settings, limit = check.settings, PRECISIONS[precision].drift_limit
+        if self.on_derived_inputs:
+            worst = settings.limit or 0.0
+            return min(worst, 0.9) if check.drift == "median" else worst
+        if check.drift == "median":
+            of_detections = limit if settings.metric == "detection" else None
+            return min(_MEDIAN_DRIFT_LIMIT, of_detections or 1)
+        if settings.metric == "detection":
+            # Rounding can hand an object to another candidate, or take it off a filtered list.
+            is_filtered = settings.detection.classes or settings.detection.count
+            return None if is_filtered or limit is None else 3 * limit
+        return limit if settings.metric == "relative" else None  # integers flip at near ties
 
     def for_corners(self, scores: Sequence[Score]) -> "Gate":
         """The gate for a few derived inputs, given the `scores` on the acceptance set.
@@ -86,20 +118,19 @@ class Gate:
         They have no labels and are too few for statistics. So in place of a task check, the error
         must stay near what the same engine showed on real samples.
         """
-        drift = {score.output: score.value or 0.0 for score in scores if score.check == "drift"}
-        kept = []
+        values = {(score.check, score.output): score.value or 0.0 for score in scores}
+        kept, worst = [], {}
         for check in self.checks:
-            settings, output = check.settings, check.settings.output
-            if check.name == "drift" and settings.limit is None and output in drift:
-                worst = max(checks.RELATIVE_LIMIT, 3 * drift[output])
-                kept.append(Check("drift", CheckSettings("relative", worst, output)))
-                kept.append(
-                    Check("median_drift", CheckSettings("median_relative", min(worst, 0.9), output))
-                )
-            elif settings.metric == "detection":
-                kept.append(
-                    Check(check.name, replace(settings, limit=None, floor=_CORNER_DETECTION_FLOOR))
-                )
-            elif settings.metric in LOSSES and check.name != "median_drift":
-                kept.append(check)
+            settings, is_detection = check.settings, check.settings.metric == "detection"
+            if check.drift:
+                least = _CORNER_DETECTION_DRIFT if is_detection else checks.RELATIVE_LIMIT
+                shown = values.get((check.name, str(settings.output)), 0.0)
+                if check.drift == "worst":  # it comes before the median, which shares its limit
+                    worst[settings.output] = max(least, 3 * shown)
+                settings = replace(settings, limit=worst[settings.output])
+            elif is_detection:
+                settings = replace(settings, limit=None, floor=_CORNER_DETECTION_FLOOR)
+            elif settings.metric not in LOSSES:
+                continue
+            kept.append(replace(check, settings=settings))
         return Gate(tuple(kept), self.layout, on_derived_inputs=True)

@@ -4,19 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from planforge.accuracy.score import Pair
+from planforge.accuracy.score import Pair, Unsound
 from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
+from planforge.data.sets.split import row_keys
 from planforge.io.frames import Array, Arrays
 from planforge.shapes.signature import format_shape
-
-
-class Unsound(Exception):
-    """An output that no metric should be asked about."""
-
-    def __init__(self, output: str, problem: str) -> None:
-        super().__init__(problem)
-        self.output = output
 
 
 def pairs(
@@ -32,8 +25,8 @@ def pairs(
         _check_form(
             name, outputs.get(name), expected, batch, int(by_row[name]) if name in listed else None
         )
-    for index, row in enumerate(batch.rows):
-        pair = Pair(row, {}, {})
+    for index, (row, key) in enumerate(zip(batch.rows, row_keys(batch, layout), strict=True)):
+        pair = Pair(row, f"{key} {row.group}", {}, {})
         for name, expected in batch.expected.items():
             both = [outputs[name], expected]
             if by_row[name]:
@@ -68,5 +61,6 @@ def _finite(name: str, origin: str, actual: Array, expected: Array) -> tuple[Arr
     same = actual.shape == expected.shape and (actual == expected)[infinite].all()
     if not (same and np.isfinite(actual[~infinite]).all()):
         raise Unsound(name, f"NaN or infinity differs from the reference for {origin}")
-    lowest = expected[~infinite].min(initial=0)
-    return np.where(infinite, lowest, actual), np.where(infinite, lowest, expected)
+    largest = min(float(np.finfo(expected.dtype).max), 1e30)
+    ours, theirs = (np.nan_to_num(a, posinf=largest, neginf=-largest) for a in (actual, expected))
+    return ours, theirs

@@ -2,15 +2,36 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-import numpy as np
-
-from planforge.accuracy.settings import CheckSettings, parse_slice
+from planforge.accuracy import intervals, slicing
+from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
-from planforge.errors import ConfigError
+from planforge.errors import ConfigError, PlanforgeError
 from planforge.io.frames import Array, Arrays
 from planforge.shapes.signature import TensorSpec
+
+
+class Unsound(PlanforgeError):
+    """An output that no metric should be asked about."""
+
+    def __init__(self, output: str, problem: str) -> None:
+        super().__init__(problem)
+        self.output = output
+
+
+@dataclass(frozen=True)
+class Check:
+    """A check that is bound to one output, or for `custom` to all."""
+
+    name: str
+    settings: CheckSettings  # its `axis` counts from the end
+    # A drift bounds the values that a task has scored. The precision decides its limit.
+    drift: Literal["worst", "median"] | None = None
+    inside: tuple[str, ...] = ()  # if there are any, only these slices are compared
+    outside: tuple[str, ...] = ()  # slices that other checks cover
+    # The axes, from the end, that are known to run over tokens, pixels or detections.
+    positions: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -19,7 +40,7 @@ class Score:
     metric: str
     output: str
     value: float | None  # None if it could not be measured; `note` then says why
-    samples: int
+    samples: int  # copies count once
     note: str = ""
     interval: tuple[float, ...] | None = None  # one-sided 95% bounds, paired with the reference
     reference: float | None = None  # FP32's score, where that is not 1 by definition
@@ -30,6 +51,7 @@ class Pair:
     """One sample's outputs from the engine and from the reference, without padding."""
 
     row: Row
+    content: str  # equal for copies
     actual: Arrays
     expected: Arrays
 
@@ -37,40 +59,30 @@ class Pair:
 class Scorer:
     """Takes the samples one at a time, and keeps only what it needs of them."""
 
-    def __init__(self, name: str, check: CheckSettings) -> None:
-        self.name, self.check = name, check
-        self.key = f"gate.checks.{name}"
-        self.output = check.output or ""
+    def __init__(self, bound: Check, risk: float = intervals.RISK) -> None:
+        self.bound, self.name, self.check, self.risk = bound, bound.name, bound.settings, risk
+        self.key = f"gate.checks.{self.name}"
+        self.output = self.check.output or ""
 
     def add(self, pair: Pair) -> None:
-        if self.output in pair.expected:
-            sides = (pair.actual[self.output], pair.expected[self.output])
-            self._add(pair.row, *(self.part(side, self.check.slice) for side in sides))
-
-    def part(self, values: Array, text: str | None) -> Array:
-        try:
-            part = np.asarray(values[parse_slice(self.key, text)])
-        except (IndexError, ValueError):
-            part = values[:0] if values.ndim else np.empty(0)
-        if values.size and not part.size:
-            problem = (
-                f"it selects nothing of a sample's output, whose shape is {list(values.shape)}."
-            )
-            raise ConfigError(f"{self.key}.slice", text, problem, "leave the batch axis out of it.")
-        return part
-
-    def _add(self, row: Row, actual: Array, expected: Array) -> None:
         raise NotImplementedError
+
+    def part(self, values: Array) -> Array:
+        return slicing.cut(f"{self.key}.slice", values, self.check.slice)
 
     def scores(self) -> list[Score]:
         raise NotImplementedError
 
 
 class Task(Scorer):
-    """A subclass in any module of `tasks` becomes a metric. Its docstring says what it scores."""
+    """A subclass in any module of `tasks` becomes a metric. Its docstring says what it scores.
+
+    It is given each distinct sample once.
+    """
 
     metric: ClassVar[str]
     limit: ClassVar[float]  # by default: the share of FP32's score that an engine must keep
+    reads: ClassVar[tuple[str, ...]] = ("slice",)  # besides `output`, `limit` and `floor`
 
     @staticmethod
     def recognise(outputs: Sequence[TensorSpec], labelled: Collection[str]) -> list[CheckSettings]:
@@ -79,3 +91,34 @@ class Task(Scorer):
         `labelled` are those whose largest value tends to be at the sample's label.
         """
         return []
+
+    def add(self, pair: Pair) -> None:
+        if self.output in pair.expected:
+            self._rank = pair.expected[self.output].ndim
+            sides = (pair.actual[self.output], pair.expected[self.output])
+            self._add(pair.row, *map(self.part, sides))
+
+    def _add(self, row: Row, actual: Array, expected: Array) -> None:
+        raise NotImplementedError
+
+    def possible_axes(self, part: Array) -> list[int]:
+        """The axes of a sample's `part` that could hold its classes or features."""
+        axes = slicing.axes_left(self._rank, self.check.slice)
+        if self.check.axis is None:
+            if part.ndim == 1:
+                return [0]
+            free = [index for index, axis in enumerate(axes) if axis not in self.bound.positions]
+            return [i for i in free if part.shape[i] > 1 or i == part.ndim - 1] or free[-1:]
+        if self.check.axis not in axes:
+            problem = "it is the batch axis, or one that `slice` drops."
+            fix = "count the batch axis as 0, so that the channels of an image are 1."
+            raise ConfigError(f"{self.key}.axis", self.check.axis, problem, fix)
+        return [axes.index(self.check.axis)]
+
+    def ask_for_axis(self, part: Array, held: str) -> ConfigError:
+        problem = (
+            f"a sample of {self.output!r} is {list(part.shape)}, so it is not certain which axis "
+            f"holds the {held}."
+        )
+        fix = f"set it to 1 for [batch, {held}, ...], or to -1 for [batch, ..., {held}]."
+        return ConfigError(f"{self.key}.axis", None, problem, fix)

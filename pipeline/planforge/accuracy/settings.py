@@ -1,9 +1,5 @@
-import re
 from dataclasses import dataclass, field
-from types import EllipsisType
 from typing import Literal
-
-from planforge.errors import ConfigError
 
 LOSSES = ("l0", "l1", "l2", "lInf", "cosine", "relative", "median_relative", "mismatch")
 
@@ -22,6 +18,8 @@ class DetectionSettings:
     """The part of its output that holds the boxes, such as `..., :4`."""
     scores_slice: str | None = None
     """The part of its output that holds the scores, such as `..., 4:`."""
+    classes_slice: str | None = None
+    """The part of its output that holds the classes, such as `..., 5`."""
     box_format: Literal["cxcywh", "xyxy", "xywh"] = "cxcywh"
     """How a box is written."""
     activation: Literal["softmax", "sigmoid", "none"] = "softmax"
@@ -44,6 +42,8 @@ class CheckSettings:
     """For a task, the least score, whatever FP32's is."""
     slice: str | None = None
     """The part of each sample's output to check, as NumPy writes it, such as `..., 4:`."""
+    axis: int | None = None
+    """The axis of the classes, the features or a box's numbers. The batch axis counts as 0."""
     atol: float = 1e-5
     """The absolute tolerance of `l0`."""
     rtol: float = 1e-5
@@ -60,28 +60,14 @@ class CheckSettings:
 @dataclass(frozen=True)
 class GateSettings:
     checks: dict[str, CheckSettings] = field(default_factory=dict)
-    """Checks by name. An output that none of them covers gets the default check."""
+    """Checks by name. What none of them covers gets the default check."""
     strict: bool = False
     """Task checks must read `proven` on the acceptance set, not just `not refuted`."""
+    min_samples: int | None = None
+    """The fewest distinct acceptance samples on which an engine below FP16 may ship."""
 
     def code(self) -> dict[str, str]:
         """Config key -> import path."""
         return {
             f"gate.checks.{n}.function": c.function for n, c in self.checks.items() if c.function
         }
-
-
-def parse_slice(key: str, text: str | None) -> tuple[slice | int | EllipsisType, ...]:
-    parts: list[slice | int | EllipsisType] = []
-    for part in (text or "...").strip("[] ").replace(" ", "").split(","):
-        if part == "...":
-            parts.append(...)
-        elif re.fullmatch(r"-?[0-9]+", part):
-            parts.append(int(part))
-        elif re.fullmatch(r"(-?[0-9]+)?(:(-?[0-9]+)?){1,2}", part):
-            parts.append(slice(*(int(number) if number else None for number in part.split(":"))))
-        else:
-            raise ConfigError(
-                f"{key}.slice", text, "it is not a slice.", "write it like '..., 4:'."
-            )
-    return tuple(parts)

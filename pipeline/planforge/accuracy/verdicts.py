@@ -4,12 +4,15 @@ from collections.abc import Iterable, Sequence
 
 from planforge.accuracy.score import Score
 from planforge.accuracy.settings import LOSSES, CheckSettings
+from planforge.accuracy.tasks.classes import NO_LABELS
+from planforge.accuracy.tasks.registry import TASKS
 from planforge.runtime.manifest import GateResult
 
-# The classification gate's other two parts. With these, good INT8 models pass in 98% of random
-# splits of a few hundred samples, where a bare 99% of FP32's accuracy is a coin toss.
+UNPROVEN = "gate.strict demands `proven`, which takes more distinct samples"
+# The classification gate's other two parts.
 _FIXED_FLOORS = {"agreement": 0.94, "confident_agreement": 0.995}
 _WORST_EMBEDDING = 10  # the worst sample may lose this many times what the mean may
+_SAMPLES_FOR_DOUBT = 100  # a smaller set could excuse any loss as chance
 
 
 def judge(score: Score, check: CheckSettings | None, on: str, strict: bool) -> GateResult:
@@ -23,7 +26,7 @@ def judge(score: Score, check: CheckSettings | None, on: str, strict: bool) -> G
     # A set that is big enough to prove the accuracy cannot be expected to prove these as well.
     exempt = score.metric == "confident_agreement" or score.interval is None
     unproven = strict and verdict == "not refuted" and not exempt
-    note = "gate.strict demands `proven`, which takes more samples" if unproven else score.note
+    note = UNPROVEN if unproven else score.note
     return GateResult(
         score.check,
         score.metric,
@@ -33,7 +36,7 @@ def judge(score: Score, check: CheckSettings | None, on: str, strict: bool) -> G
         limit,
         verdict != "failed" and not unproven,
         score.samples,
-        note,
+        "FP32 itself scores 0, so nothing can be proven" if score.reference == 0 else note,
         verdict,
         score.interval,
         score.reference,
@@ -42,20 +45,27 @@ def judge(score: Score, check: CheckSettings | None, on: str, strict: bool) -> G
 
 def _judge_task(score: Score, value: float, check: CheckSettings) -> tuple[float, str]:
     low, high = score.interval or (-float("inf"), value)
-    floors, relative = [] if check.floor is None else [check.floor], []
-    if check.limit is not None and score.reference is None:
-        floors.append(check.limit)
-    elif check.limit is not None and score.reference is not None:
-        relative.append(score.reference - (1 - check.limit) * abs(score.reference))
+    is_default = check.limit is None and check.floor is None
+    share = TASKS[str(check.metric)].limit if is_default else check.limit
+    reference = 1.0 if score.reference is None else score.reference
+    kept = None if share is None else reference - (1 - share) * abs(reference)
+    limit = max(bound for bound in (kept, check.floor) if bound is not None)
     if score.metric == "worst_embedding":
-        floors = [1 - _WORST_EMBEDDING * (1 - floor) for floor in floors]
-    elif score.metric in _FIXED_FLOORS:
-        floors = [_FIXED_FLOORS[score.metric]]
-    limit = max(floors + relative)
-    # A floor is held to the measured value. A share of FP32's score fails only when refuted.
-    if any(value < floor for floor in floors) or any(high < bound for bound in relative):
+        limit = 1 - _WORST_EMBEDDING * (1 - limit)
+    elif score.metric in _FIXED_FLOORS and (is_default or score.note != NO_LABELS):
+        limit = _FIXED_FLOORS[score.metric]
+    # On a few hundred samples a bare 99% of FP32's labelled score is a coin toss for a good INT8
+    # engine. So the default limit, unlike a written one, lets chance explain as much loss again.
+    may_be_chance = (
+        is_default
+        and score.reference is not None
+        and score.samples >= _SAMPLES_FOR_DOUBT
+        and high >= limit
+        and reference - value < 2 * (reference - limit) - 1e-9
+    )
+    if value < limit - 1e-12 and not may_be_chance:
         return limit, "failed"
-    return limit, "proven" if low >= limit else "not refuted"
+    return limit, "proven" if low >= limit and reference != 0 else "not refuted"
 
 
 def closest_miss(attempts: Iterable[Sequence[GateResult]]) -> int | None:

@@ -1,7 +1,7 @@
 """The prepare stage: the three sample sets, with their reference outputs."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from planforge.data.formats.readers import Reader
 from planforge.data.sample import Sample
 from planforge.data.sets import split
 from planforge.data.sets.sample_file import SampleFile
-from planforge.data.sets.sample_set import SampleSet, SetFacts
+from planforge.data.sets.sample_set import Preview, SampleSet, SetFacts
 from planforge.data.settings import DataSettings
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.graph.metadata import Export
@@ -25,8 +25,13 @@ from planforge.shapes.signature import Signature
 
 
 def prepare(
-    settings: DataSettings, locate: Locate, export: Export, folder: Path
+    settings: DataSettings,
+    locate: Locate,
+    export: Export,
+    folder: Path,
+    review: Callable[[Preview], None] = lambda preview: None,
 ) -> dict[str, SetFacts]:
+    """`review` sees samples as early as there are any, and may stop the rest of the work."""
     signature, reference = export.facts().signature, Reference(export.runnable)
     spool = SampleFile(folder / "all.bin")
     named = _spool(Reader(settings, locate, signature), spool)
@@ -50,15 +55,27 @@ def prepare(
         probes = list(itertools.islice(whole(itertools.chain(*sets.values())), 4))
         layout = layout_probing.probe(layout, probes, signature, reference)
     destinations = {name: SampleSet(folder / name) for name in sets}
-    for name, destination in destinations.items():
-        destination.folder.mkdir()
-        destination.samples.write(_with_sound_reference(s, layout) for s in whole(sets[name]))
+
+    def sound(positions: Iterable[int]) -> Iterator[Sample]:
+        return (_with_sound_reference(sample, layout) for sample in whole(positions))
+
+    def write(name: str) -> SampleFile:
+        destinations[name].folder.mkdir()
+        destinations[name].samples.write(sound(sets[name]))
+        return destinations[name].samples
+
+    review(Preview(list(sound(sets["selection"][:2])), layout))
+    selection = write("selection")
+    class_outputs = _class_outputs(selection)
+    review(Preview(selection, layout, class_outputs, is_whole=True))
+    write("calibration")
+    write("acceptance")
     spool.path.unlink()
-    class_outputs = _class_outputs(destinations["selection"].samples)
-    facts = {}
+    facts, distinct = {}, split.distinct_rows(keys[p] for p in sets["acceptance"])
     for name, destination in destinations.items():
         count, sha256 = sum(rows[p] for p in sets[name]), digests.of_file(destination.samples.path)
-        facts[name] = SetFacts(layout, count, sha256, settings.format == "random", class_outputs)
+        is_random = settings.format == "random"
+        facts[name] = SetFacts(layout, count, sha256, is_random, class_outputs, distinct)
         records.write(destination.facts_file, facts[name])
     return facts
 

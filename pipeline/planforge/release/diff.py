@@ -70,14 +70,19 @@ def _gates(manifest: Manifest) -> dict[str, GateResult]:
     return {f"{g.title} of {g.output}": g for g in manifest.gates if g.on == "acceptance"}
 
 
+def _is_drift(result: GateResult) -> bool:
+    """Its limit follows from the precision, so it is no promise about a later release."""
+    return result.check.removeprefix("default ") in ("drift", "median_drift")
+
+
 def _worse(before: GateResult | None, after: GateResult | None, drop: float) -> str:
     if before is None or before.value is None or before.limit is None:
         return ""
     if after is None or after.value is None:
         # The worst drift has no limit, and so no result, once a graph is quantized.
-        return "" if before.check == "drift" else "it is no longer checked"
+        return "" if _is_drift(before) else "it is no longer checked"
     if before.metric in LOSSES:
-        exceeds = after.value > before.limit and before.check != "drift"
+        exceeds = after.value > before.limit and not _is_drift(before)
         return f"it is past the earlier limit of {before.limit:.4g}" if exceeds else ""
     lost = before.value - after.value
     return f"it fell by {lost:.4g}; the limit is {drop:g}" if lost > drop else ""

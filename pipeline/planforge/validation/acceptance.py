@@ -1,27 +1,28 @@
 """The validate stage: the finalists' own bytes, in a fresh process, on unseen data."""
 
+import functools
 import itertools
 import math
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from planforge.accuracy import evidence, intervals, row_leaks
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
 from planforge.accuracy.verdicts import closest_miss
 from planforge.backends.protocol import EngineSpec, Unavailable
 from planforge.data.batches import batching
 from planforge.data.batches.corners import corners
+from planforge.data.batches.layout import Layout
 from planforge.data.formats.synthetic import feed_at
 from planforge.data.sample import Sample
-from planforge.data.sets.sample_file import SampleFile
+from planforge.data.sets.sample_file import spooled
 from planforge.data.sets.sample_set import SampleSet
 from planforge.errors import PlanforgeError
 from planforge.graph.metadata import Export
-from planforge.graph.reference import Reference
+from planforge.graph.reference import Reference, ReferenceFailed
 from planforge.io import digests, records
 from planforge.io.frames import Arrays
 from planforge.precision.registry import lowest_precision
@@ -57,19 +58,25 @@ class Validation:
         derived = dict(corners(samples, shortlist.profiles, data.layout, reference))
         rejected: list[Rejection] = []
         attempts: list[list[GateResult]] = []
-        with tempfile.TemporaryDirectory(dir=self.folder.path) as scratch:
-            batches = SampleFile(Path(scratch) / "batches.bin")
-            fitted = batching.batches(samples, shortlist.profiles, data.layout)
-            batches.write(batching.with_expected(batch, reference) for batch in fitted)
-            for finalist in shortlist.finalists:
+        gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
+        fitted = batching.batches(samples, shortlist.profiles, data.layout)
+        expected = (batching.with_expected(batch, reference) for batch in fitted)
+        with spooled(expected, self.folder.path) as batches:
+            for place, finalist in enumerate(shortlist.finalists):
+                precision = lowest_precision(finalist.precision_share)
+                own = replace(gate, risk=intervals.risk_of(place, len(shortlist.finalists)))
+                results, reason = [], evidence.too_few_samples(precision, self.gate, data)
                 try:
-                    results = self._judge(shortlist, finalist, batches, derived)
-                    reason = "; ".join(str(result) for result in results if not result.passed)
+                    if not reason:
+                        results = self._judge(shortlist, finalist, own, batches, derived, reference)
+                        reason = "; ".join(str(result) for result in results if not result.passed)
                 except Unavailable:
                     raise
                 except ENGINE_FAULTS as error:
-                    results, reason = [], str(error) or "the engine failed"
+                    reason = str(error) or "the engine failed"
                 if not reason:
+                    if warning := evidence.warning(precision, self.gate, data):
+                        self.note(warning)
                     provenance = {"acceptance": {"sha256": data.sha256, "samples": data.samples}}
                     return Verdict(
                         finalist, tuple(results), tuple(rejected), data.random, provenance
@@ -78,18 +85,23 @@ class Validation:
                 rejected.append(Rejection(finalist.route, reason))
                 attempts.append(results)
         closest = closest_miss(attempts) or 0
+        finalist, ladders = shortlist.finalists[closest], read_ladders(self.folder.calibration)
+        fix = advice.fix_for(finalist.route, ladders, attempts[closest])
+        if evidence.too_few_samples(lowest_precision(finalist.precision_share), self.gate, data):
+            fix = "Fix: add samples, or allow FP16 or FP32."
         raise PlanforgeError(
             "no finalist passed validation, so nothing is released. The closest miss was "
-            f"`{Route(shortlist.finalists[closest].changes)!r}`: {rejected[closest].reason}.\n"
-            + advice.fix_for(rejected[closest].route, read_ladders(self.folder.calibration))
+            f"`{Route(finalist.changes)!r}`: {rejected[closest].reason}.\n{fix}"
         )
 
     def _judge(
         self,
         shortlist: Shortlist,
         finalist: Finalist,
-        batches: SampleFile,
+        gate: Gate,
+        batches: Callable[[], Iterator[Sample]],
         derived: dict[str, Sample],
+        reference: Reference,
     ) -> list[GateResult]:
         files = self.folder.finalists / finalist.folder
         if digests.of_folder(files) != finalist.sha256:
@@ -102,23 +114,24 @@ class Validation:
             self.host.device,
             tuple(str(self.folder.finalists / name) for name in shortlist.plugins),
         )
-        data, precision = self.acceptance.facts(), lowest_precision(finalist.precision_share)
-        gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
+        precision = lowest_precision(finalist.precision_share)
         worker = self.host.worker(self.deadline_seconds)
         with worker, worker.load(spec) as engine:
             # The corners run first, to claim CUDA graphs, and are judged last, like the repeated
             # batches: state that one shape leaves behind for another shows only on the way back.
             for batch in derived.values():
                 engine.run(batch.feed)
-            scores = gate.measure(batches, engine.run)
+            scores = gate.measure(batches(), engine.run)
             results = gate.judge(scores, "acceptance", precision)
             if any(score.value is None for score in scores):
                 return results
             gate = gate.for_corners(scores)
             later = {name: [batch] for name, batch in derived.items()}
-            later["repeat"] = list(itertools.islice(batches, _REPEATED_BATCHES))
+            later["repeat"] = list(itertools.islice(batches(), _REPEATED_BATCHES))
             for name, chosen in later.items():
                 results += gate.judge(gate.measure(chosen, engine.run), name)
+            shares_ranges = spec.knobs.get("activations") == "dynamic"
+            results += _row_leaks(derived, gate.layout, engine, reference, shares_ranges)
             if all(result.passed for result in results):
                 self._record_sample(shortlist, engine)
         return results
@@ -140,6 +153,36 @@ class Validation:
             why = str(error)
         self.note(f"`verify --run` will have no input, as a synthetic one does not run: {why}")
         return recorded_sample.write(path, {}, {})
+
+
+def _row_leaks(
+    derived: dict[str, Sample],
+    layout: Layout,
+    engine: LoadedEngine,
+    reference: Reference,
+    shares_ranges: bool,
+) -> list[GateResult]:
+    """On the corner with the most rows, unless the model's own rows affect each other."""
+    name = max(derived, key=lambda name: len(derived[name].rows), default=None)
+    if name is None or len(derived[name].rows) < 2:
+        return []
+
+    def model_mixes_rows() -> bool:
+        """Asked only after a failure, as the reference is slow."""
+        run = functools.partial(reference.run, what=name)
+        try:
+            own = row_leaks.judge(derived[name], layout, run, name) if reference.exists else []
+        except ReferenceFailed:
+            return True
+        return any(result.value is None or result.value > row_leaks.LIMIT / 30 for result in own)
+
+    try:
+        results = row_leaks.judge(derived[name], layout, engine.run, name, shares_ranges)
+    except ENGINE_FAULTS:
+        if not model_mixes_rows():
+            raise
+        return []
+    return results if all(r.passed for r in results) or not model_mixes_rows() else []
 
 
 def _synthetic_feed(shortlist: Shortlist) -> Arrays:

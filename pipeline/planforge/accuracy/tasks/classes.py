@@ -1,27 +1,43 @@
-"""Gates for models that pick a class along the last axis."""
+"""Gates for models that pick a class: for a whole sample, or for each token or pixel."""
 
 from collections.abc import Collection, Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from planforge.accuracy import intervals
-from planforge.accuracy.score import Score, Task
+from planforge.accuracy.score import Check, Score, Task
 from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.io.frames import Array
 from planforge.shapes.signature import TensorSpec
 
+NO_LABELS = "FP32's answers stand in for labels"
 _NAMES = ("logits", "probs", "probabilities")
+
+_Decisions = dict[str, Array]  # columns, with a row for each decision
 
 
 class _Classes(Task):
-    def __init__(self, name: str, check: CheckSettings) -> None:
-        super().__init__(name, check)
-        self._columns: dict[str, list[Array]] = {}
+    reads: ClassVar[tuple[str, ...]] = ("slice", "axis")
+
+    def __init__(self, bound: Check, risk: float) -> None:
+        super().__init__(bound, risk)
+        self._samples: list[_Decisions] = []
+        self._labelled: list[_Decisions] = []
+
+    def _class_axis(self, row: Row, expected: Array) -> int:
+        axes, shape = self.possible_axes(expected), expected.shape
+        if len(axes) > 1:  # labels have the shape of all the other axes
+            axes = [a for a in axes if np.shape(row.label) == shape[:a] + shape[a + 1 :]]
+        if len(axes) != 1:
+            raise self.ask_for_axis(expected, "classes")
+        return axes[0]
 
     def _add(self, row: Row, actual: Array, expected: Array) -> None:
-        count = expected.shape[-1] if expected.ndim else 1
+        axis = self._class_axis(row, expected) if expected.ndim else 0
+        count = expected.shape[axis] if expected.ndim else 1
         if count <= self.check.k:
             raise ConfigError(
                 f"{self.key}.metric",
@@ -30,8 +46,10 @@ class _Classes(Task):
                 f"{self.check.k} cannot be wrong.",
                 "for a single logit use `rank` with groups, or a loss such as `lInf`.",
             )
-        actual, expected = actual.reshape(-1, count), expected.reshape(-1, count)
-        top_two = np.partition(expected, -2, axis=1)[:, -2:]
+        if not expected.size:
+            return
+        actual, expected = (np.moveaxis(a, axis, -1).reshape(-1, count) for a in (actual, expected))
+        top_two = np.partition(expected, -2, axis=1)[:, -2:].astype(np.float64)
         found = {
             "ours": actual.argmax(1),
             "theirs": expected.argmax(1),
@@ -41,9 +59,9 @@ class _Classes(Task):
         for side, values in (("our_hits", actual), ("their_hits", expected)):
             top = np.argsort(-values.astype(np.float64), axis=1, kind="stable")[:, : self.check.k]
             found[side] = (top == labels[:, None]).any(1)
-        self._labelled = row.label is not None
-        for name, column in (found | {"labels": labels}).items():
-            self._columns.setdefault(name, []).append(column)
+        self._samples.append(found | {"labels": labels})
+        if row.label is not None:
+            self._labelled.append(self._samples[-1])
 
     def _labels(self, row: Row, size: int, count: int) -> Array:
         labels = np.asarray(row.label).reshape(-1)[:size]  # a sequence's may be padded
@@ -58,20 +76,32 @@ class _Classes(Task):
             )
         return labels.astype(np.int64)
 
-    def _found(self) -> dict[str, Array]:
-        return {name: np.concatenate(parts) for name, parts in self._columns.items()}
+    def scores(self) -> list[Score]:
+        if not self._samples:
+            return [Score(self.name, self.metric, self.output, None, 0, "it is always empty")]
+        return self._scores(_joined(self._labelled or self._samples))
 
-    def _share(self, metric: str, hits: Array) -> Score:
-        bounds = intervals.of_share(int(hits.sum()), len(hits))
-        return Score(self.name, metric, self.output, float(hits.mean()), len(hits), "", bounds)
+    def _scores(self, scored: _Decisions) -> list[Score]:
+        """`scored` holds the samples with labels, or all if none has any."""
+        raise NotImplementedError
 
-    def _accuracy(self, metric: str, found: dict[str, Array]) -> Score:
-        ours, theirs = found["our_hits"], found["their_hits"]
-        if not self._labelled:  # FP32's own choice stands in for the label
-            return self._share(metric, ours)
-        bounds = intervals.of_accuracy(ours, theirs)
+    def _share(self, metric: str, hits: Array, owners: Array, note: str = "") -> Score:
+        share, sizes = float(hits.mean()), np.unique(owners, return_counts=True)[1]
+        bounds = intervals.of_share(share, sizes, self.risk)
+        return Score(self.name, metric, self.output, share, len(sizes), note, bounds)
+
+    def _accuracy(self, metric: str, found: _Decisions) -> Score:
+        ours, theirs, count = found["our_hits"], found["their_hits"], len(self._labelled)
+        if not count:
+            return self._share(metric, ours, found["owners"], NO_LABELS)
+        bounds = intervals.of_accuracy(ours, theirs, found["owners"], self.risk)
         value, reference = float(ours.mean()), float(theirs.mean())
-        return Score(self.name, metric, self.output, value, len(ours), "", bounds, reference)
+        return Score(self.name, metric, self.output, value, count, "", bounds, reference)
+
+
+def _joined(samples: Sequence[_Decisions]) -> _Decisions:
+    owners = np.repeat(np.arange(len(samples)), [len(sample["ours"]) for sample in samples])
+    return {n: np.concatenate([s[n] for s in samples]) for n in samples[0]} | {"owners": owners}
 
 
 class Classification(_Classes):
@@ -85,25 +115,25 @@ class Classification(_Classes):
         named = [s.name for s in rows if s.dims[1] not in (0, 1) and s.name.lower() in _NAMES]
         return [CheckSettings(output=s.name) for s in outputs if s.name in (*labelled, *named)]
 
-    def scores(self) -> list[Score]:
-        found = self._found()
-        same = found["ours"] == found["theirs"]
+    def _scores(self, scored: _Decisions) -> list[Score]:
+        found = _joined(self._samples)
+        same, owners = found["ours"] == found["theirs"], found["owners"]
         sure = found["margin"] > np.median(found["margin"])
-        confident = same[sure] if sure.any() else same
+        sure |= not sure.any()
         return [
-            *([self._accuracy("accuracy", found)] if self._labelled else []),
-            self._share("agreement", same),
-            self._share("confident_agreement", confident),
+            *([self._accuracy("accuracy", scored)] if self._labelled else []),
+            self._share("agreement", same, owners, "" if self._labelled else NO_LABELS),
+            self._share("confident_agreement", same[sure], owners[sure]),
         ]
 
 
 class TopK(_Classes):
     """top-k accuracy"""
 
-    metric, limit = "top_k", 0.99
+    metric, limit, reads = "top_k", 0.99, ("slice", "axis", "k")
 
-    def scores(self) -> list[Score]:
-        return [self._accuracy("top_k", self._found())]
+    def _scores(self, scored: _Decisions) -> list[Score]:
+        return [self._accuracy("top_k", scored)]
 
 
 class F1(_Classes):
@@ -111,26 +141,23 @@ class F1(_Classes):
 
     metric, limit = "f1", 0.99
 
-    def scores(self) -> list[Score]:
-        found = self._found()
-        labels = found["labels"]
+    def _scores(self, scored: _Decisions) -> list[Score]:
+        labels, count = scored["labels"], len(self._labelled or self._samples)
 
         def f1(side: str, chosen: Array) -> float:
-            return _macro_f1(found[side][chosen], labels[chosen])
+            weights = np.bincount(chosen, minlength=count)[scored["owners"]]
+            return _macro_f1(scored[side], labels, weights)
 
-        everything = np.arange(len(labels))
-        reference = f1("theirs", everything)
+        value, reference = (f1(side, np.arange(count)) for side in ("ours", "theirs"))
         bounds = intervals.by_bootstrap(
-            lambda c: f1("ours", c) - f1("theirs", c), len(labels), reference
+            lambda c: f1("ours", c) - f1("theirs", c), count, reference, self.risk
         )
-        value = f1("ours", everything)
         known = reference if self._labelled else None
-        return [Score(self.name, "f1", self.output, value, len(labels), "", bounds, known)]
+        return [Score(self.name, "f1", self.output, value, count, "", bounds, known)]
 
 
-def _macro_f1(predicted: Array, labels: Array) -> float:
+def _macro_f1(predicted: Array, labels: Array, weights: Array) -> float:
     size = int(max(predicted.max(), labels.max())) + 1
-    hits, made, true = (
-        np.bincount(a, minlength=size) for a in (labels[predicted == labels], predicted, labels)
-    )
+    hits = np.bincount(labels, weights * (predicted == labels), size)
+    made, true = (np.bincount(a, weights, size) for a in (predicted, labels))
     return float(np.mean(2 * hits[true > 0] / (made + true)[true > 0]))

@@ -7,8 +7,7 @@ import numpy as np
 
 from planforge import user_code
 from planforge.accuracy import intervals
-from planforge.accuracy.score import Pair, Score, Task
-from planforge.accuracy.settings import CheckSettings
+from planforge.accuracy.score import Check, Pair, Score, Task
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
 
@@ -16,11 +15,11 @@ from planforge.io.frames import Array, Arrays
 class Custom(Task):
     """`function(outputs, labels)` over the whole set; higher is better"""
 
-    metric, limit = "custom", 0.99
+    metric, limit, reads = "custom", 0.99, ("slice", "function")
 
-    def __init__(self, name: str, check: CheckSettings) -> None:
-        super().__init__(name, check)
-        self._function = user_code.load(f"{self.key}.function", str(check.function))
+    def __init__(self, bound: Check, risk: float) -> None:
+        super().__init__(bound, risk)
+        self._function = user_code.load(f"{self.key}.function", str(self.check.function))
         self._pairs: list[Pair] = []
 
     def add(self, pair: Pair) -> None:
@@ -30,11 +29,7 @@ class Custom(Task):
     def _score(self, sides: list[Arrays], chosen: Array) -> float:
         outputs: dict[str, Any] = {}
         for name in [self.output] if self.output else sides[0]:
-            arrays = [
-                self.part(sides[i][name], self.check.slice).copy()
-                for i in chosen
-                if name in sides[i]
-            ]
+            arrays = [self.part(sides[i][name]).copy() for i in chosen if name in sides[i]]
             outputs[name] = np.stack(arrays) if len({a.shape for a in arrays}) == 1 else arrays
         labels: Any = [self._pairs[index].row.label for index in chosen]
         if not any(isinstance(label, (list, dict)) for label in labels):
@@ -57,5 +52,5 @@ class Custom(Task):
             except PlanforgeError:  # it worked on the whole set, so this resample is the odd one
                 return math.nan
 
-        bounds = intervals.by_bootstrap(difference, count, reference)
+        bounds = intervals.by_bootstrap(difference, count, reference, self.risk)
         return [Score(self.name, "custom", self.output, value, count, "", bounds, reference)]

@@ -2,40 +2,52 @@
 
 import numpy as np
 
-from planforge import losses
-from planforge.accuracy import intervals
-from planforge.accuracy.score import Score, Task
-from planforge.accuracy.settings import CheckSettings
+from planforge.accuracy import intervals, magnitudes
+from planforge.accuracy.score import Check, Score, Task
 from planforge.data.sample import Row
 from planforge.errors import ConfigError
 from planforge.io.frames import Array
+
+# The names that Transformers and sentence-transformers give to [batch, tokens, features].
+_TOKENS_FIRST = ("last_hidden_state", "token_embeddings")
 
 
 class Embedding(Task):
     """the mean cosine of pooled, masked embeddings; the worst sample is limited too"""
 
-    metric, limit = "embedding", 0.999
+    metric, limit, reads = "embedding", 0.999, ("slice", "axis", "pooling")
 
-    def __init__(self, name: str, check: CheckSettings) -> None:
-        super().__init__(name, check)
+    def __init__(self, bound: Check, risk: float) -> None:
+        super().__init__(bound, risk)
         self._seen: list[tuple[float, str]] = []
 
+    def _feature_axis(self, values: Array) -> int | None:
+        """None if the sample is one vector, however it is shaped."""
+        axes, is_plain = self.possible_axes(values), self.check.pooling == "mean"
+        if values.ndim < 2 or (values.ndim > 2 and self.check.axis is None and is_plain):
+            return None
+        if len(axes) > 1 and self.output in _TOKENS_FIRST:
+            return -1
+        if len(axes) != 1:
+            raise self.ask_for_axis(values, "features")
+        return axes[0]
+
     def _pooled(self, values: Array) -> Array:
-        values = values.astype(np.float64)
-        if values.ndim != 2 or not len(values):
+        axis, values = self._feature_axis(values), magnitudes.widened(values)
+        if axis is None or not values.size:
             return values
+        tokens = np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
         return np.asarray(
-            {"mean": values.mean(0), "first": values[0], "last": values[-1]}[self.check.pooling]
+            {"mean": tokens.mean(0), "first": tokens[0], "last": tokens[-1]}[self.check.pooling]
         )
 
     def _add(self, row: Row, actual: Array, expected: Array) -> None:
-        self._seen.append(
-            (1 - losses.cosine(self._pooled(actual), self._pooled(expected)), row.origin)
-        )
+        loss = magnitudes.cosine_loss(self._pooled(actual), self._pooled(expected))
+        self._seen.append((1 - loss, row.origin))
 
     def scores(self) -> list[Score]:
         values, (worst, origin) = [value for value, _ in self._seen], min(self._seen)
-        mean, bounds = float(np.mean(values)), intervals.of_mean(values)
+        mean, bounds = float(np.mean(values)), intervals.of_mean(values, self.risk)
         return [
             Score(self.name, "embedding", self.output, mean, len(values), "", bounds),
             Score(
@@ -49,8 +61,8 @@ class Rank(Task):
 
     metric, limit = "rank", 0.98
 
-    def __init__(self, name: str, check: CheckSettings) -> None:
-        super().__init__(name, check)
+    def __init__(self, bound: Check, risk: float) -> None:
+        super().__init__(bound, risk)
         self._groups: dict[str | None, list[tuple[float, float]]] = {}
 
     def _add(self, row: Row, actual: Array, expected: Array) -> None:
@@ -74,7 +86,7 @@ class Rank(Task):
             return [
                 Score(self.name, "rank", self.output, None, 0, "no group has two samples to order")
             ]
-        bounds = intervals.of_share(sum(shares), len(shares))
+        bounds = intervals.of_share(float(np.mean(shares)), np.ones(len(shares)), self.risk)
         return [
             Score(self.name, "rank", self.output, float(np.mean(shares)), len(shares), "", bounds)
         ]

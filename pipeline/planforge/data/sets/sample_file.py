@@ -1,7 +1,10 @@
 """Samples in one file, read one at a time."""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from planforge.data.sample import Row, Sample
 from planforge.io import frames, records
@@ -13,9 +16,7 @@ class SampleFile:
 
     def write(self, samples: Iterable[Sample]) -> None:
         with self.path.open("wb") as stream:
-            for sample in samples:
-                header = [records.plain(sample.rows), sample.batched, sample.pad_values]
-                frames.write(stream, header, [sample.feed, sample.expected])
+            _write(stream, samples)
 
     def __iter__(self) -> Iterator[Sample]:
         with self.path.open("rb") as stream:
@@ -32,6 +33,26 @@ class SampleFile:
             for position in positions:
                 stream.seek(offsets[position])
                 yield _sample(*frames.read(stream))
+
+
+@contextlib.contextmanager
+def spooled(samples: Iterable[Sample], folder: Path) -> Iterator[Callable[[], Iterator[Sample]]]:
+    """Yields a function that reads them again. The file has no name, so a kill leaves nothing."""
+    with tempfile.TemporaryFile(dir=folder) as stream:
+        _write(stream, samples)
+
+        def read() -> Iterator[Sample]:
+            stream.seek(0)
+            while stream.peek(1):
+                yield _sample(*frames.read(stream))
+
+        yield read
+
+
+def _write(stream: BinaryIO, samples: Iterable[Sample]) -> None:
+    for sample in samples:
+        header = [records.plain(sample.rows), sample.batched, sample.pad_values]
+        frames.write(stream, header, [sample.feed, sample.expected])
 
 
 def _sample(header: list, groups: list[frames.Arrays]) -> Sample:  # type: ignore[type-arg]

@@ -1,9 +1,11 @@
 """The prepare stage's folder."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from planforge.data.batches.layout import Layout
+from planforge.data.sample import Sample
 from planforge.data.sets.sample_file import SampleFile
 from planforge.io import records
 
@@ -15,6 +17,17 @@ class SetFacts:
     sha256: str
     random: bool
     class_outputs: tuple[str, ...]  # those whose largest value tends to be at the label
+    distinct_acceptance: int  # the acceptance set's samples, with copies counted once
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Selection samples with their reference outputs, while the other sets are still to come."""
+
+    samples: Iterable[Sample]
+    layout: Layout
+    class_outputs: tuple[str, ...] = ()
+    is_whole: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,21 +9,33 @@ from planforge.errors import PlanforgeError
 
 SETS = ("calibration", "selection", "acceptance")
 _SELECTION_SHARE = 0.4
+_GROUP = "group "
 
 
 def keys(sample: Sample, layout: Layout) -> list[str]:
     """Samples that share a key belong in one set: a key for each row's content, and its group."""
-    count = len(sample.rows)
-    found = [f"group {row.group}" for row in sample.rows if row.group is not None]
+    groups = [f"{_GROUP}{row.group}" for row in sample.rows if row.group is not None]
+    return groups + row_keys(sample, layout)
+
+
+def row_keys(sample: Sample, layout: Layout) -> list[str]:
+    """Equal for copies of a row, however they are padded."""
+    count, found = len(sample.rows), []
+    sizes = [len(array) for array in sample.feed.values() if array.ndim]
+    size = count if count in sizes else max([count, *sizes[:1]])  # further rows may fill a batch
     for index in range(count):
         digest = hashlib.sha256()
         for name, array in sample.feed.items():
-            row = array[index] if array.shape[:1] == (count,) else array
-            if layout.mask and name in layout.padded and array.shape[:1] == (count,):
+            row = array[index] if array.shape[:1] == (size,) else array
+            if layout.mask and name in layout.padded and array.shape[:1] == (size,):
                 row = row[sample.feed[layout.mask][index] != 0]
             digest.update(f"{name}{row.shape}".encode() + row.tobytes())
         found.append(digest.hexdigest())
     return found
+
+
+def distinct_rows(all_keys: Iterable[Sequence[str]]) -> int:
+    return len({key for own in all_keys for key in own if not key.startswith(_GROUP)})
 
 
 def _hash(seed: int, purpose: str, key: str) -> float:

@@ -1,0 +1,115 @@
+"""Relative errors that an output's large values cannot hide."""
+
+import numpy as np
+
+from planforge import losses
+from planforge.io.frames import Array
+
+_STEP = 10  # channels this many times smaller than others are measured without them
+_LEAST_VALUES = 16  # with fewer, a channel may be small by chance
+_MOST_CHANNELS = 2048  # neighbours on a longer axis are pooled, to bound the memory
+_SAMPLES_TO_TELL = 32
+_NEGLIGIBLE = 1e-3
+
+
+def widened(values: Array) -> Array:
+    """In float64, with room to be squared."""
+    return np.asarray(
+        values.clip(-1e100, 1e100) if values.dtype == np.float64 else values, np.float64
+    )
+
+
+def huge_values(expected: Array) -> Array | None:
+    """Where the values are that stand far above all others, as those of a mask do."""
+    sizes = np.abs(expected)
+    if sizes.max(initial=0) < 32:
+        return None
+    octaves, counts = np.unique(np.frexp(sizes[sizes > 0])[1], return_counts=True)
+    for index in np.flatnonzero(octaves > 5):
+        if not index and sizes.min() > 0:
+            continue
+        gap = octaves[index] - (octaves[index - 1] if index else 3)  # beside zeros, from 8,192 on
+        # Among a few values, a small gap may be chance.
+        if gap > 10 or (gap > 3 and counts[:index].sum() > 3):
+            return np.asarray(sizes >= 2.0 ** (octaves[index] - 1))
+    return None
+
+
+def cosine_loss(actual: Array, expected: Array) -> float:
+    huge = huge_values(expected)
+    parts = [...] if huge is None else [..., ~huge]
+    return max(losses.cosine(actual[part], expected[part]) for part in parts)
+
+
+def against_typical(errors: Array, scales: Array, least: float = 1e-12) -> Array:
+    """A sample whose reference is near zero is measured against a typical one."""
+    return np.asarray(errors / np.maximum(scales, max(float(np.median(scales)), least)))
+
+
+class RelativeErrors:
+    """Each sample's error over its reference, as root mean squares, in its worst part.
+
+    The parts are the whole, the whole without huge values, and the channels of any axis that are
+    much smaller than the others throughout the set, as scores are beside boxes.
+    """
+
+    def __init__(self) -> None:
+        self._rows: list[tuple[float, float, float]] = []
+        self._shape: tuple[int, ...] = ()
+        self._sums: dict[int, list[Array]] = {}  # for each axis of a fixed size, by sample
+
+    def add(self, actual: Array, expected: Array, counted: Array) -> None:
+        if not counted.all():
+            actual, expected = actual * counted, expected * counted
+        huge, of_huge = huge_values(expected), 0.0
+        if huge is not None:
+            of_huge, counted = losses.relative_error(actual[huge], expected[huge]), counted & ~huge
+            actual, expected = actual * counted, expected * counted
+        squares, count = (np.square(actual - expected), np.square(expected)), max(counted.sum(), 1)
+        error, scale = (float(np.sqrt(part.sum() / count)) for part in squares)
+        if not self._rows:
+            self._shape, self._sums = expected.shape, {axis: [] for axis in range(expected.ndim)}
+        self._rows.append((error, scale or float(huge is not None), of_huge))
+        for axis in list(self._sums):
+            if expected.shape[axis : axis + 1] != self._shape[axis : axis + 1]:
+                del self._sums[axis]
+        if self._sums:
+            terms = (*squares, counted, expected != 0, (expected < 0) | (expected > 1))
+            for axis, sums in self._sums.items():
+                sums.append(_by_channel(terms, axis))
+        if len(self._rows) == _SAMPLES_TO_TELL:  # most outputs have no small channels
+            self._sums = {axis: sums for axis, sums in self._sums.items() if _small_parts(sums)}
+
+    def values(self) -> Array:
+        errors, scales, of_huge = np.array(self._rows).T
+        parts = [part for sums in self._sums.values() for part in _small_parts(sums)]
+        return np.asarray(np.max([against_typical(errors, scales), of_huge, *parts], axis=0))
+
+
+def _by_channel(terms: tuple[Array, ...], axis: int) -> Array:
+    others = tuple(other for other in range(terms[0].ndim) if other != axis)
+    sums = np.array([term.sum(others) for term in terms], np.float64)
+    if sums.shape[1] > _MOST_CHANNELS:
+        sums = np.add.reduceat(sums, np.arange(_MOST_CHANNELS) * sums.shape[1] // _MOST_CHANNELS, 1)
+    return np.asarray(sums.clip(max=1e38), np.float32)
+
+
+def _small_parts(by_sample: list[Array]) -> list[Array]:
+    """For each step down in scale, the samples' relative errors in the channels below it."""
+    sums, found = np.stack(by_sample, 1), []
+    _, squares, counts, nonzero, unlike_scores = sums.sum(1, dtype=np.float64)
+    if not unlike_scores.any():  # probabilities: the small ones are meant to count for little
+        return []
+    scales = np.sqrt(squares / np.maximum(counts, 1))
+    # A channel that is mostly zero, as behind a ReLU, has the rounding errors of the large ones.
+    steady = nonzero >= max(_LEAST_VALUES, nonzero[scales.argmax()] / 2)
+    top = scales.max()
+    least = _NEGLIGIBLE * min(top, 1)
+    while top > least and (small := steady & (scales < top / _STEP)).any():
+        error, square, count = sums[:3, :, small].sum(2, dtype=np.float64)
+        own = np.sqrt(square / np.maximum(count, 1))
+        if not unlike_scores[small].any():  # a sigmoid's tail magnifies the rounding of its input
+            own = np.maximum(own, np.minimum(3 * own, 0.1))
+        found.append(against_typical(np.sqrt(error / np.maximum(count, 1)), own, least))
+        top = scales[small].max()
+    return found
