@@ -25,7 +25,7 @@ def accuracy(outputs, labels):
 def boxes_beside_scores(x):
     """[batch, 3 detections, 4 + 2 classes], with a detection in every sample."""
     x = np.concatenate([x, x[:, ::-1]], 1)[:, :18].reshape(-1, 3, 6)
-    boxes = [[100, 100, 60, 60], [300, 200, 80, 50], [500, 400, 40, 90]] * (1 + 0.2 * x[..., :4])
+    boxes = [320, 320, 90, 90] + x[..., :4] * [200, 200, 20, 20]
     return np.concatenate([boxes, 1 / (1 + np.exp(-x[..., 4:] - [2, -1]))], 2)
 
 

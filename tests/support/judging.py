@@ -31,3 +31,8 @@ def judge(
     gate = Gate.of(GateSettings(checks or {}, strict), Signature((), outputs), layout or Layout())
     scores = gate.measure([batch], lambda _: {name: np.asarray(a) for name, a in actual.items()})
     return gate.judge(scores, "acceptance", precision)
+
+
+def failed(results):
+    """The names of the checks that failed."""
+    return {result.check for result in results if not result.passed}

@@ -131,7 +131,7 @@ def _positions(spec: TensorSpec, signature: Signature, layout: Layout) -> tuple[
     """The axes that follow an input's size, vary beside a fixed one, or run over the tokens."""
     dims = {axis - len(spec.dims): dim for axis, dim in enumerate(spec.dims) if axis}
     given = {dim for one in signature.inputs for dim in one.dims if isinstance(dim, str)}
-    tokens = (one.dims for one in signature.inputs if not _is_float(one) and len(one.dims) == 2)
+    tokens = [one.dims for one in signature.inputs if not _is_float(one)]
     found = {axis for axis, dim in dims.items() if dim in given}
     if len(dims) > 1 and (spec.name in layout.sequence_outputs or spec.dims[:2] in tokens):
         found.add(min(dims))

@@ -36,9 +36,8 @@ def huge_values(expected: Array) -> Array | None:
 
 
 def cosine_loss(actual: Array, expected: Array) -> float:
-    huge = huge_values(expected)
-    parts = [...] if huge is None else [..., ~huge]
-    return max(losses.cosine(actual[part], expected[part]) for part in parts)
+    loss, huge = losses.cosine(actual, expected), huge_values(expected)
+    return loss if huge is None else max(loss, losses.cosine(actual[~huge], expected[~huge]))
 
 
 def against_typical(errors: Array, scales: Array, least: float = 1e-12) -> Array:

@@ -73,7 +73,7 @@ class DetectionDrift(WorstSample):
         count = min(int((theirs.scores >= threshold).sum()) or _STAND_INS, _MOST_COMPARED)
         if len(ours.scores) and len(theirs.scores):
             errors = [
-                np.maximum(_errors(ours.boxes, box), _errors(ours.raw, raw)).min()
+                _errors(ours, box, raw).min()
                 for box, raw in zip(theirs.boxes[:count], theirs.raw[:count], strict=True)
             ]
         else:
@@ -85,9 +85,13 @@ class DetectionDrift(WorstSample):
         return np.array(self._losses)
 
 
-def _errors(rows: Array, wanted: Array) -> Array:
-    """A single logit may be near zero, where a relative error means nothing."""
-    return np.asarray(np.linalg.norm(rows - wanted, axis=1) / max(np.linalg.norm(wanted), 0.5))
+def _errors(offered: Candidates, box: Array, raw: Array) -> Array:
+    """How far each candidate is from a detection, by its box or by its scores."""
+    norm = np.linalg.norm
+    # A tiny box far from the origin, or a single logit near zero, would magnify rounding.
+    size, score = max(norm(box[2:] - box[:2]), norm(box) / 4, 1e-9), max(norm(raw), 0.5)
+    by_box, by_score = norm(offered.boxes - box, axis=1), norm(offered.raw - raw, axis=1)
+    return np.asarray(np.maximum(by_box / size, by_score / score))
 
 
 def _overlap(box: Array, others: Array) -> Array:
