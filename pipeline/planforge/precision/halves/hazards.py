@@ -1,4 +1,4 @@
-"""The nodes that a 16-bit float's range would break."""
+"""The nodes that a 16-bit float's range or few digits would break."""
 
 from collections.abc import Collection, Mapping
 
@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from planforge.graph import queries
+from planforge.precision.halves import index_arithmetic
 
 # A quarter of the largest number, as real inputs can exceed calibration's; the smallest normal one.
 _RANGES = {"fp16": (65504 / 4, 2.0**-14), "bf16": (3.38e38 / 4, 2.0**-126)}
@@ -39,7 +40,7 @@ def find(
             ):
                 hazards.setdefault(square, reason)
             _keep_until_division(node, hazards)
-    return hazards
+    return index_arithmetic.find(model) | hazards
 
 
 def _peak(value: ir.Value, peaks: Mapping[str, float]) -> float:
