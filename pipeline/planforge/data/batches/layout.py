@@ -14,9 +14,10 @@ from planforge.shapes.signature import Signature
 class Layout:
     mask: str | None = None  # a [batch, sequence] input that is 0 on padding
     padded: tuple[str, ...] = ()  # the inputs whose second axis is that sequence
-    sequence_outputs: tuple[str, ...] = ()  # the outputs whose second axis is
+    sequence_outputs: tuple[str, ...] = ()  # the outputs that hold padding where the mask is 0
     # Stacking and padding leave a sample's outputs as they are, so stored ones serve any batch.
     composable: bool = False
+    named: bool = False  # the user named the mask
 
     def real_part(self, output: str, values: Array, feed: Arrays, row: int) -> Array:
         """One row of an output, without its padding."""
@@ -24,12 +25,20 @@ class Layout:
             return np.asarray(values[row][feed[self.mask][row] != 0])
         return np.asarray(values[row])
 
+    def without_mask(self, why: str) -> "Layout":
+        """For a mask of another convention, which is then an input like any other."""
+        if self.named:
+            problem = f"it must be 1 on tokens and 0 on padding, but {why}."
+            raise ConfigError("data.mask", self.mask, problem, "set data.mask to null.")
+        return Layout()
+
 
 def find_mask(wanted: str | None, signature: Signature, sample: Sample) -> Layout:
     candidates = [spec.name for spec in signature.inputs if len(spec.dims) == 2]
-    if wanted == "auto":
-        named = [name for name in candidates if name.lower() in ("attention_mask", "input_mask")]
-        wanted = named[0] if named else None
+    named = wanted != "auto"
+    if not named:
+        usual = (name for name in candidates if name.lower() in ("attention_mask", "input_mask"))
+        wanted = next(usual, None)
     if wanted is None:
         return Layout()
     if wanted not in candidates:
@@ -42,11 +51,25 @@ def find_mask(wanted: str | None, signature: Signature, sample: Sample) -> Layou
         if sample.feed[spec.name].shape[:2] == sample.feed[wanted].shape
         and (spec.dims[1] == sequence or spec.dims[1] == f"{spec.name}_dim1")
     )
-    return Layout(wanted, tuple(padded))
+    return checked_mask(Layout(wanted, tuple(padded), named=named), [sample])
+
+
+def checked_mask(layout: Layout, samples: list[Sample]) -> Layout:
+    """An additive mask is negative on padding. It and an inverted one are 0 on a full row."""
+    for sample in samples:
+        if layout.mask and (sample.feed[layout.mask] < 0).any():
+            return layout.without_mask(f"it is negative in {sample.origin}")
+        if layout.mask and not sample.feed[layout.mask].any():
+            return layout.without_mask(f"it is all 0 in {sample.origin}")
+    return layout
 
 
 def sequence_outputs(signature: Signature, mask: str, runs: list[Sample]) -> tuple[str, ...]:
     """The outputs that followed the mask's shape in every run."""
+    # Zeros between the ones are no padding, but gaps that a model may be there to fill.
+    starts = (np.diff((run.feed[mask] != 0).astype(int), prepend=0) > 0 for run in runs)
+    if any(start.sum(axis=1).max(initial=0) > 1 for start in starts):
+        return ()
     fixed = isinstance(next(s.dims[1] for s in signature.inputs if s.name == mask), int)
     lengths = {run.feed[mask].shape[1] for run in runs}
     return tuple(
