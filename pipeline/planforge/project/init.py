@@ -18,7 +18,8 @@ from planforge.data.formats.readers import Reader
 from planforge.data.settings import DataSettings
 from planforge.errors import PlanforgeError
 from planforge.graph import cleanup, files, interface
-from planforge.project import commands, proposal
+from planforge.graph.reference import Reference
+from planforge.project import commands, proposal, size_ranges
 from planforge.project.composing import Project
 from planforge.project.workspace import Workspace
 from planforge.shapes.signature import Signature
@@ -125,10 +126,10 @@ class Init:
         )
         reader = Reader(data, self._locate, signature)
         paths = data.sample_paths().values() or [None]
-        write(
-            "profile",
-            proposal.profile_config(signature, (s for p in paths for s in reader.read(p))),
-        )
+        samples = (sample for path in paths for sample in reader.read(path))
+        longest = data.tokenizer.max_length if data.tokenizer.path or data.tokenizer.repo else 0
+        ranges = size_ranges.propose(signature, samples, Reference(self.model), longest)
+        write("profile", proposal.profile_config(signature, ranges))
         return groups
 
     def _survey(self, data: Path) -> str:

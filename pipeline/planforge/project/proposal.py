@@ -1,14 +1,13 @@
 """Config files for a user's own model and data."""
 
 import json
-import statistics
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
-from planforge.data.sample import Sample, has_batch_axis
+from planforge.data.sample import has_batch_axis
+from planforge.project.size_ranges import Proposed
+from planforge.shapes.dimensions import Slot
 from planforge.shapes.signature import Signature
-
-_BATCH = (1, 8, 32)
 
 
 def quoted(text: str) -> str:
@@ -81,40 +80,23 @@ def random_data_config(signature: Signature) -> str:
     )
 
 
-def profile_config(signature: Signature, samples: Iterable[Sample]) -> str:
-    """Ranges that cover the samples. Single rows leave the batch size a guess."""
-    sizes: dict[str, list[int]] = {}
-    values: dict[str, list[list[int]]] = {}
-    guessed = set()
-    for sample in samples:
-        for spec in signature.inputs:
-            array = sample.feed[spec.name]
-            if spec.is_shape_tensor:
-                values.setdefault(spec.name, []).append(array.reshape(-1).tolist())
-            for axis, dim in enumerate(spec.dims):
-                if isinstance(dim, str):
-                    sizes.setdefault(dim, []).append(array.shape[axis])
-                    if axis == 0 and spec.name in sample.batched:
-                        guessed.add(dim)
-    if not sizes and not values:
+def profile_config(signature: Signature, ranges: Mapping[Slot, Proposed]) -> str:
+    if not ranges:
         return "# The model's shapes are fixed, so there is nothing to choose.\nmain: {}\n"
+    dims, values = {}, []
+    for spec in signature.inputs:
+        for axis, dim in enumerate(spec.dims):
+            if isinstance(dim, str):
+                low, best, high, why = ranges[Slot(spec.name, axis)]
+                dims[dim] = f"    {quoted(dim)}: {{min: {low}, opt: {best}, max: {high}}}  # {why}"
+        if own := [r for slot, r in ranges.items() if slot.is_value and slot.input == spec.name]:
+            lows, bests, highs, _ = map(list, zip(*own, strict=True))
+            values.append(f"    {quoted(spec.name)}: {{min: {lows}, opt: {bests}, max: {highs}}}")
     lines = [
         "# The engine takes every size from min to max, and is tuned for opt.",
         "# Add another top-level name for a further profile.",
         "main:",
     ]
-    lines += ["  dims:"] if sizes else []
-    for dim, seen in sizes.items():
-        low, best, high = _BATCH if dim in guessed else _spread(seen)
-        comment = "a guess: set your batch sizes" if dim in guessed else "from the samples"
-        lines.append(f"    {quoted(dim)}: {{min: {low}, opt: {best}, max: {high}}}  # {comment}")
-    lines += ["  values:"] if values else []
-    for name, rows in values.items():
-        lows, bests, highs = map(list, zip(*map(_spread, zip(*rows, strict=True)), strict=True))
-        lines.append(f"    {quoted(name)}: {{min: {lows}, opt: {bests}, max: {highs}}}")
+    lines += ["  dims:", *dims.values()] if dims else []
+    lines += ["  values:", *values] if values else []
     return "\n".join(lines) + "\n"
-
-
-def _spread(seen: Iterable[int]) -> tuple[int, int, int]:
-    ordered = sorted(seen)
-    return ordered[0], statistics.median_high(ordered), ordered[-1]

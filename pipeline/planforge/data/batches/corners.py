@@ -1,18 +1,28 @@
 """Inputs at a profile's min, opt and max, derived from real samples."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-import numpy as np
-
-from planforge.data.batches.batching import pad, stack, stack_key, with_expected
+from planforge.data.batches import resizing
+from planforge.data.batches.batching import stack, stack_key
 from planforge.data.batches.layout import Layout
-from planforge.data.sample import Row, Sample
+from planforge.data.batches.resizing import derive
+from planforge.data.sample import Sample
 from planforge.errors import ConfigError
 from planforge.graph.reference import Reference, ReferenceFailed
-from planforge.io.frames import Array, Arrays
+from planforge.shapes import ties
+from planforge.shapes.dimensions import (
+    Dimensions,
+    Sizes,
+    Slot,
+    shapes_and_values,
+    sizes_in,
+    sizes_of,
+)
 from planforge.shapes.profile import CORNERS, Profile
-from planforge.shapes.signature import Shape
+
+__all__ = ["corners", "derive"]
 
 
 def corners(
@@ -20,27 +30,72 @@ def corners(
 ) -> Iterator[tuple[str, Sample]]:
     """Each distinct corner's name, and a batch with its reference outputs."""
     for profile in profiles:
-        seen = set()
-        for corner in CORNERS:
-            shapes = {name: sizes.corner(corner) for name, sizes in profile.shapes.items()}
-            values = {name: sizes.corner(corner) for name, sizes in profile.values.items()}
-            if (point := (*shapes.values(), *values.values())) in seen:
-                continue
-            seen.add(point)
+        own = _Corners(samples, profile, layout, reference)
+        for corner in own.distinct():
             name = f"{profile.name}.{corner}"
-            if not reference.exists:
-                if batch := _stack_saved(samples, profile, corner, layout):
-                    yield f"{name} batch size", batch
-                continue
-            batch = derive(samples, shapes, values, layout, f"profile {name}")
-            try:
-                yield name, with_expected(batch, reference)
-            except ReferenceFailed as error:
-                written = {tensor: list(sizes) for tensor, sizes in (shapes | values).items()}
-                fix = f"change the profile's {corner}, or export a model that supports it."
-                raise ConfigError(
-                    f"profile.{profile.name} at {corner}", written, str(error), fix
-                ) from None
+            if reference.exists:
+                for index, batch in enumerate(own.batches(corner), 1):
+                    yield name if index == 1 else f"{name} {index}", batch
+            elif saved := _stack_saved(samples, profile, corner, layout):
+                yield f"{name} batch size", saved
+
+
+class _Corners:
+    def __init__(
+        self, samples: Iterable[Sample], profile: Profile, layout: Layout, reference: Reference
+    ) -> None:
+        self._samples, self._profile = samples, profile
+        self._layout, self._reference = layout, reference
+        self._sizes = {
+            corner: sizes_of(
+                {name: sizes.corner(corner) for name, sizes in profile.shapes.items()},
+                {name: sizes.corner(corner) for name, sizes in profile.values.items()},
+            )
+            for corner in CORNERS
+        }
+
+    def distinct(self) -> list[str]:
+        sizes = list(self._sizes.values())
+        return [c for index, c in enumerate(CORNERS) if sizes[index] not in sizes[:index]]
+
+    def batches(self, corner: str) -> list[Sample]:
+        """The corner itself or, if that breaks a rule of the sizes, the points nearest to it."""
+        try:
+            return [self._batch(self._sizes[corner], corner)]
+        except ReferenceFailed as error:
+            failure = error
+        dimensions, rules = self._rules
+        wanted, low, high = (dimensions.point(self._sizes[c]) for c in (corner, "min", "max"))
+        try:
+            points = rules.nearest(wanted, low, high)
+            if points:
+                return [self._batch(dimensions.sizes(point), corner) for point in points]
+        except ReferenceFailed as error:
+            failure = error
+        shapes, values = shapes_and_values(self._sizes[corner])
+        written = {tensor: list(sizes) for tensor, sizes in (shapes | values).items()}
+        fix = f"change the profile's {corner}, or export a model that supports it."
+        raise ConfigError(f"profile.{self._profile.name} at {corner}", written, str(failure), fix)
+
+    def _batch(self, sizes: Sizes, corner: str) -> Sample:
+        shapes, values = shapes_and_values(sizes)
+        origin = f"profile {self._profile.name}.{corner}"
+        return resizing.with_reference(
+            self._samples, shapes, values, self._layout, origin, self._reference
+        )
+
+    @functools.cached_property
+    def _rules(self) -> tuple[Dimensions, ties.Rules]:
+        seen = [sizes_in(sample.feed, self._profile.values) for sample in self._samples]
+
+        def kind(slot: Slot) -> Hashable | None:
+            ends = tuple(sizes[slot] for sizes in self._sizes.values())
+            return ends if len({*ends, *(sizes[slot] for sizes in seen)}) > 1 else None
+
+        dimensions = Dimensions(seen, kind)
+        studied = list(itertools.islice(self._samples, resizing.STUDIED))
+        accepts = resizing.trials(studied, dimensions, self._layout, self._reference)
+        return dimensions, ties.learn(dimensions.seen, accepts)
 
 
 def _stack_saved(
@@ -52,47 +107,3 @@ def _stack_saved(
     alike = (s for s in samples if stack_key(s, layout) == stack_key(first, layout))
     batch = stack(list(itertools.islice(alike, size)), layout, size) if size else first
     return batch if size and batch.expected and not profile.misfit(batch.feed) else None
-
-
-def derive(
-    samples: Iterable[Sample],
-    shapes: dict[str, Shape],
-    values: dict[str, Shape],
-    layout: Layout,
-    origin: str,
-) -> Sample:
-    stacked = {name: shape for name, shape in shapes.items() if shape and name not in values}
-    size = next((shape[0] for shape in stacked.values()), 1)
-    chosen = list(itertools.islice(samples, max(size, 1)))
-    parts = [_at_length(s, shapes, layout, stretch=s is chosen[0]) for s in chosen]
-    feed = dict(parts[0])
-    for name, shape in stacked.items():
-        rows = [_resize(part[name], (len(part[name]), *shape[1:])) for part in parts]
-        feed[name] = _resize(np.concatenate(rows), shape)
-    for name, numbers in values.items():
-        feed[name] = np.array(numbers, feed[name].dtype).reshape(shapes[name])
-    return Sample(feed, tuple(Row(f"{origin}, row {index}") for index in range(max(size, 1))))
-
-
-def _at_length(sample: Sample, shapes: dict[str, Shape], layout: Layout, stretch: bool) -> Arrays:
-    """Real tokens first, then padding. A stretched sample repeats its tokens to the full length."""
-    feed = dict(sample.feed)
-    if layout.mask:
-        length = shapes[layout.mask][1]
-        kept = [np.flatnonzero(row) for row in sample.feed[layout.mask]]
-        kept = [np.resize(k, length) if stretch and k.size else k[:length] for k in kept]
-        for name in layout.padded:
-            value = sample.pad_values.get(name, 0)
-            rows = (row[k][None] for row, k in zip(sample.feed[name], kept, strict=True))
-            feed[name] = np.concatenate([pad(row, length, value) for row in rows])
-    return feed
-
-
-def _resize(array: Array, shape: Shape) -> Array:
-    """Crops or repeats along each axis, so tensors that share a dimension stay aligned."""
-    if not array.size:
-        return np.zeros(shape, array.dtype)
-    for axis, size in enumerate(shape):
-        if array.shape[axis] != size:
-            array = array.take(np.arange(size), axis, mode="wrap")
-    return array
