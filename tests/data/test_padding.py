@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from planforge.data.batches import layout_probing
-from planforge.data.batches.layout import find_mask
+from planforge.data.batches.layout import Layout, checked_mask, find_mask
+from planforge.data.sample import Row, Sample
 from planforge.errors import ConfigError
 from support import graphs, sized_models
 
@@ -64,3 +65,9 @@ def test_with_saved_outputs_the_filler_shows_the_padding(tmp_path, filled, outpu
     signature, samples, _ = sized_models.opened(tmp_path, graphs.transformer(), feeds)
     layout = layout_probing.assume(find_mask("auto", signature, samples[0]), samples, signature)
     assert layout.sequence_outputs == outputs
+
+
+def test_a_decoders_new_tokens_are_not_padded_with_its_mask():
+    feeds = [sized_models.step(0, 4), sized_models.step(4, 1)]
+    layout = checked_mask(Layout("mask", ("x", "mask")), [Sample(f, (Row(""),)) for f in feeds])
+    assert layout.padded == ("mask",)

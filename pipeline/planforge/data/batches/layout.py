@@ -1,6 +1,7 @@
 """Where the padding is in a model's inputs and outputs."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,13 +55,17 @@ def find_mask(wanted: str | None, signature: Signature, sample: Sample) -> Layou
     return checked_mask(Layout(wanted, tuple(padded), named=named), [sample])
 
 
-def checked_mask(layout: Layout, samples: list[Sample]) -> Layout:
-    """An additive mask is negative on padding. It and an inverted one are 0 on a full row."""
-    for sample in samples:
-        if layout.mask and (sample.feed[layout.mask] < 0).any():
+def checked_mask(layout: Layout, samples: Iterable[Sample]) -> Layout:
+    """`layout`, less what these samples contradict."""
+    for sample in samples if layout.mask else ():
+        mask = sample.feed[str(layout.mask)]
+        if (mask < 0).any():  # an additive mask
             return layout.without_mask(f"it is negative in {sample.origin}")
-        if layout.mask and not sample.feed[layout.mask].any():
+        if mask.size and not mask.any():  # an additive or inverted mask, without padding
             return layout.without_mask(f"it is all 0 in {sample.origin}")
+        # A decoder's tokens are as long as its mask only while its cache is empty.
+        padded = (name for name in layout.padded if sample.feed[name].shape[:2] == mask.shape)
+        layout = replace(layout, padded=tuple(padded))
     return layout
 
 
