@@ -127,9 +127,10 @@ def ends(found, dim):
     [sized_models.STEPS, sized_models.STEPS[1:4], sized_models.STEPS[1:2]],
     ids=["prompts and steps", "steps only", "one shape"],
 )
-def test_a_sum_of_sizes_is_kept_and_every_end_is_reached(tmp_path, feeds):
+@pytest.mark.parametrize("slices_mask", [False, True])
+def test_a_sum_of_sizes_is_kept_and_every_end_is_reached(tmp_path, feeds, slices_mask):
     dims = {"new": (1, 1, 64), "past": (0, 8, 99), "total": (4, 12, 100)}
-    found = corner_shapes(tmp_path, sized_models.decoder(), feeds, **dims)
+    found = corner_shapes(tmp_path, sized_models.decoder(slices_mask), feeds, **dims)
     assert {dim: ends(found, dim) for dim in dims} == {d: (s[0], s[2]) for d, s in dims.items()}
 
 

@@ -17,14 +17,17 @@ def opened(folder, proto, feeds):
     return signature, samples, Reference(folder)
 
 
-def decoder():
-    """total = past + new"""
-    text = """g (float[n,new,4] x, float[n,total] mask, float[n,past,4] cache) => (float[n,t,5] y) {
+def decoder(slices_mask=False):
+    """total = past + new, or at least that"""
+    text = f"""g (float[n,new,4] x, float[n,total] mask, float[n,past,4] cache)
+    => (float[n,t,5] y) {{
         keys = Concat<axis=1>(cache, x)
-        column = Unsqueeze(mask, last)
+        count = Shape<start=1, end=2>(keys)
+        sliced = Slice(mask, zero, count, last)
+        column = Unsqueeze({"sliced" if slices_mask else "mask"}, last)
         y = Concat<axis=2>(keys, column)
-    }"""
-    return graphs.model(text, last=[-1])
+    }}"""
+    return graphs.model(text, zero=[0], last=[-1])
 
 
 def step(past, new):

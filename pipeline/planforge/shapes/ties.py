@@ -6,8 +6,9 @@ The samples suggest the rules, and only those are kept that the model turns out 
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from planforge.shapes.dimensions import Point
 
@@ -86,40 +87,48 @@ class Rules:
 
 
 def learn(seen: Sequence[Point], accepts: Accepts) -> Rules:
-    """The fewest ties under which the most dimensions can move. `accepts` should be cached."""
+    """The fewest ties under which the sizes can move most freely. `accepts` should be cached."""
     seen = sorted(set(seen), key=lambda point: (0 in point, math.prod(point), point))
-    dims = range(len(seen[0]))
 
-    def under(ties: tuple[Tie, ...], free: Sequence[int]) -> dict[int, int]:
-        rules = Rules(seen[0], ties, {})
-        return {dim: step for dim in free if (step := _step(rules, dim, seen, accepts))}
+    def under(ties: tuple[Tie, ...], dims: Iterable[int]) -> dict[int, _Freedom]:
+        return {dim: _freedom(Rules(seen[0], ties, {}), dim, seen, accepts) for dim in dims}
 
-    alone = under((), dims)
-    stuck = [dim for dim in dims if dim not in alone]
-    best, most = Rules(seen[0], (), alone), 0
+    def ways(found: dict[int, _Freedom]) -> int:
+        return sum(freedom.ways for freedom in found.values())
+
+    alone = under((), range(len(seen[0])))
+    # One way is not enough: a model that slices its mask takes one that is too long.
+    stuck = [dim for dim, freedom in alone.items() if freedom.ways < 2]
+    best: tuple[Tie, ...] = ()
+    freest = alone
     for ties in itertools.islice(_tie_sets(stuck, seen), _MOST_ATTEMPTS):
-        steps = under(ties, sorted({source for tie in ties for source in tie.sources}))
-        freed = len(steps) + sum(any(s in steps for s in tie.sources) for tie in ties)
-        if freed > most:
-            best, most = Rules(seen[0], ties, alone | steps), freed
-        if most == len(stuck):
+        found = alone | under(ties, {source for tie in ties for source in tie.sources})
+        for tie in ties:
+            found[tie.target] = _Freedom(0, min(found[source].ways for source in tie.sources))
+        if ways(found) > ways(freest):
+            best, freest = ties, found
+        if ways(freest) == 2 * len(freest):
             break
-    return best
+    return Rules(seen[0], best, {dim: one.step for dim, one in freest.items() if one.step})
 
 
-def _step(rules: Rules, dim: int, seen: Sequence[Point], accepts: Accepts) -> int | None:
+class _Freedom(NamedTuple):
+    step: int  # 0 if it cannot move by itself
+    ways: int  # of up and down, how many the model does not refuse
+
+
+def _freedom(rules: Rules, dim: int, seen: Sequence[Point], accepts: Accepts) -> _Freedom:
     """The least step that the model accepts, several times over, as one could pass by rounding."""
     size = rules.base[dim]
     common = math.gcd(*(point[dim] - size for point in seen)) or abs(size) or 1
     for step in (n for n in range(1, min(common, _LARGEST_STEP) + 1) if common % n == 0):
         counts = (1, 5, 13, size // step // 2 | 1)
         moves = [count * step for count in counts if count * step <= max(size, step, 5)]
-        for sign in (1, -1):  # the samples may be as large as the model allows
-            points = [rules.moved(rules.base, {dim: size + sign * move}) for move in moves]
-            points = [point for point in points if point[dim] > 0]
-            if points and all(map(accepts, points)):
-                return step
-    return None
+        ways = ([size + move for move in moves], [size - move for move in moves if move < size])
+        free = [way for way in ways if all(accepts(rules.moved(rules.base, {dim: n})) for n in way)]
+        if any(free):
+            return _Freedom(step, len(free))
+    return _Freedom(0, 0)
 
 
 def _tie_sets(dims: Sequence[int], seen: Sequence[Point]) -> Iterator[tuple[Tie, ...]]:
