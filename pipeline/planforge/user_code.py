@@ -1,6 +1,7 @@
 """A user's own Python, named as `package.module:name`."""
 
 import ast
+import contextlib
 import importlib
 import re
 import runpy
@@ -12,6 +13,7 @@ from typing import Any
 from planforge.errors import ConfigError, PlanforgeError
 
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_calls: list[None] = []  # one for each call into a user's code that has not returned
 
 
 def check(key: str, import_path: str | None) -> None:
@@ -27,7 +29,8 @@ def load(key: str, import_path: str) -> Any:
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     try:
-        found = importlib.import_module(module)
+        with _running():
+            found = importlib.import_module(module)
         for part in name.split("."):
             found = getattr(found, part)
     except Exception as error:
@@ -49,9 +52,24 @@ def load_script(path: Path, name: str) -> Any:
 def call(what: str, action: Callable[[], Any]) -> Any:
     """A failure in the user's code is theirs to mend, not a bug of ours."""
     try:
-        return action()
+        with _running():
+            return action()
     except Exception as error:
         raise PlanforgeError(f"{what} failed: {describe(error)}") from None
+
+
+@contextlib.contextmanager
+def _running() -> Iterator[None]:
+    _calls.append(None)
+    try:
+        yield
+    finally:
+        _calls.pop()
+
+
+def is_running() -> bool:
+    """In any thread, as the user's code may start its own."""
+    return bool(_calls)
 
 
 def describe(error: Exception) -> str:
@@ -79,12 +97,19 @@ def source_files(module: str, root: Path) -> list[Path]:
     return list(found)
 
 
+def literals(file: Path) -> set[str]:
+    """The strings in a source file that could be the path of a file."""
+    values = (node.value for node in _nodes(file) if isinstance(node, ast.Constant))
+    return {v for v in values if isinstance(v, str) and re.fullmatch(r"[^\n\0]+\.\w+", v)}
+
+
+def _nodes(file: Path) -> Iterator[ast.AST]:
+    with contextlib.suppress(SyntaxError, ValueError):  # the stage that imports it reports that
+        yield from ast.walk(ast.parse(file.read_bytes()))
+
+
 def _imports(file: Path, package: tuple[str, ...]) -> Iterator[str]:
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
-        return  # the stage that imports it reports that
-    for node in ast.walk(tree):
+    for node in _nodes(file):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -51,6 +51,50 @@ def test_a_folder_of_batches_whose_shapes_differ(tmp_path):
     assert [(row.label, row.group) for row in batch.rows] == [(1, "p"), (0, "q")]
 
 
+@pytest.mark.parametrize("name", ["y", "Y", "target", "labels"])
+@pytest.mark.parametrize("dtype", [int, float])
+def test_labels_under_their_usual_names(tmp_path, name, dtype):
+    labels = np.arange(6, dtype=dtype)
+    np.savez(tmp_path / "a.npz", features=X, **{name: labels})
+    (tmp_path / "apart").mkdir()
+    np.save(tmp_path / "apart/features.npy", X)
+    np.save(tmp_path / f"apart/{name}.npy", labels)
+    for path in ("a.npz", "apart"):
+        samples = reading.read(tmp_path / path, MODEL)
+        assert [(s.rows[0].label, s.expected) for s in samples] == [(i, {}) for i in range(6)]
+
+
+def test_a_saved_output_called_y_is_no_label(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=X[:, :2])
+    first = reading.read(tmp_path / "a.npz", MODEL)[0]
+    assert (first.rows[0].label, first.expected["y"].tolist()) == (None, X[:1, :2].tolist())
+
+
+def test_files_of_one_name_in_several_folders_all_count(tmp_path):
+    for day in range(2):
+        (tmp_path / f"day{day}").mkdir()
+        np.save(tmp_path / f"day{day}/x.npy", X[3 * day : 3 * day + 3])
+        np.save(tmp_path / f"day{day}/label.npy", [day] * 3)
+    samples = reading.read(tmp_path, MODEL)
+    assert stacked(samples).tolist() == X.tolist()
+    assert [sample.rows[0].label for sample in samples] == [0, 0, 0, 1, 1, 1]
+
+
+def test_labels_in_bytes(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X[:2], label=["thé".encode(), "café".encode()])
+    samples = reading.read(tmp_path / "a.npz", MODEL, classes=["café", "thé"])
+    assert [sample.rows[0].label for sample in samples] == [1, 0]
+
+
+@pytest.mark.parametrize(("dims", "steps"), [(("T", "N", 3), 5), (("time", "batch", 3), 4)])
+def test_labels_of_a_time_first_input_name_the_cause(tmp_path, dims, steps):
+    for name in "ab":
+        np.savez(tmp_path / f"{name}.npz", x=graphs.normal(steps, 4, 3), label=np.arange(4))
+    for path in (tmp_path, tmp_path / "a.npz"):
+        with pytest.raises(PlanforgeError, match="time-first"):
+            reading.read(path, reading.signature(x=dims))
+
+
 LOADER = """
 import numpy as np
 
@@ -88,6 +132,8 @@ class Trap:
         ({"x": X[0]}, r"a.npz: array 'x' has shape \[4\]"),
         ({"a": X, "b": X}, "a.npz has no array for input 'x'"),
         ({"x": X, "label": [1]}, "different numbers of samples"),
+        ({"x": X, "label": [b"\xe9"] * 6}, "sample 0 has a label .* not UTF-8"),
+        ({"x": X, "y": [1] * 6, "target": [2] * 6}, "could be y or target"),
         ({"x": np.array([Trap()])}, "pickled Python objects"),
     ],
 )

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from planforge.data.settings import ImageSettings
+from planforge.data.formats.readers import Reader
+from planforge.data.settings import DataSettings, ImageSettings, SetSettings
 from planforge.errors import PlanforgeError
 from support import reading
 
@@ -52,6 +55,62 @@ def test_rotated_grey_and_transparent_images_give_what_a_viewer_shows(tmp_path):
         assert (
             pixels_of(save(tmp_path / "grey.png", Image.fromarray(array))) == grey[:, 4:12]
         ).all()
+
+
+def test_a_tiff_of_floats_or_wide_integers(tmp_path):
+    grey = PIXELS[..., 0]
+    for array in (grey / np.float32(255), grey.astype(np.float32), grey.astype(np.int32)):
+        assert (pixels_of(save(tmp_path / "a.tif", Image.fromarray(array))) == grey[:, 4:12]).all()
+    with pytest.raises(PlanforgeError, match="not clear what white is"):
+        pixels_of(save(tmp_path / "a.tif", Image.fromarray(grey - np.float32(128))))
+
+
+def lay_out(root, names):
+    for name in names.split():
+        if name.endswith("/"):
+            (root / name).mkdir(parents=True)
+        else:
+            save(root / name, format="JPEG")
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        ("a/1.jpg b/ c/1.jpg", [0, 2]),
+        ("__background__/1.jpg cat/1.jpg", [0, 1]),
+        ("@eaDir/1.jpg a/1.jpg a/@eaDir/1.jpg/thumb.jpg b/1.jpg", [0, 1]),
+        ("a/1.jfif b/1.JPG c/more/1.jpg", [0, 1, 2]),
+        ("train/a/1.jpg train/b/1.jpg val/b/1.jpg", [0, 1, 1]),
+        ("Train/1.jpg val/1.jpg", [None, None]),
+        ("car/1.jpg train/1.jpg", [0, 1]),
+        ("a/1.jpg b/1.jpg notes/about.md", [0, 1]),
+        ("images/1.jpg annotations/1.xml", [None]),
+    ],
+)
+def test_no_folder_shifts_the_classes(tmp_path, names, labels):
+    lay_out(tmp_path, names)
+    assert [sample.rows[0].label for sample in reading.read(tmp_path, CNN)] == labels
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("a/1.jpg b/1.xyz c/1.jpg", "b holds files but no images"),
+        ("train/Cat/1.jpg val/cat/1.jpg val/dog/1.jpg", "Cat and cat differ only in letter case"),
+        ("train/a/1.jpg val/a/1.jpg extra/a/1.jpg", "looks like a part of a data set"),
+    ],
+)
+def test_an_unclear_numbering_asks_for_the_classes(tmp_path, names, message):
+    lay_out(tmp_path, names)
+    with pytest.raises(PlanforgeError, match=f"data.classes.*{message}"):
+        reading.read(tmp_path, CNN)
+
+
+def test_a_class_has_one_number_in_all_sets(tmp_path):
+    lay_out(tmp_path, "p/a/1.jpg p/b/1.jpg q/b/1.jpg q/c/1.jpg r/c/1.jpg")
+    paths = [str(tmp_path / name) for name in "pqr"]
+    reader = Reader(DataSettings(sets=SetSettings(*paths)), Path, CNN)
+    assert [[s.rows[0].label for s in reader.read(p)] for p in paths] == [[0, 1], [1, 2], [2]]
 
 
 @pytest.mark.parametrize(

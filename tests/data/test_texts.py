@@ -44,6 +44,11 @@ def spelt(samples):
         ("a.csv", "sep=;\ntext;label\ngood, good film;1,0\nbad café;0,0"),
         ("A.CSV", ' Label , TEXT \n1, "good, good film"\n0.0, bad café'),
         ("a.csv", 'id,sentence,label,\n7,"good,\ngood film",1,\n8,bad café,0,\n'),
+        ("a.csv", CLEAN.replace(",1", ",1E+00").replace(",0", ",0.00e+00")),
+        ("a.csv", 'id,text,label\n7,"good, good film",1\n8,bad café,0\nTotal,,1\n'),
+        ("a.csv", CLEAN + "Total,\n"),
+        ("a.txt", "good, good film\t1\nbad café\t0\n"),
+        ("a.txt", "label\ttext\n1\tgood, good film\n0\tbad café\n".encode("utf-16")),
         ("a.tsv", "text\tlabel\ngood, good film\t1\nbad café\t0\n"),
         (
             "a.jsonl",
@@ -53,6 +58,24 @@ def spelt(samples):
 )
 def test_every_way_of_saving_a_table_gives_the_same_samples(samples_in, name, content):
     assert spelt(samples_in(name, content)) == EXPECTED
+
+
+def test_a_sum_is_no_sample_but_the_word_may_be(samples_in):
+    table = "text,label\ngood,1\nbad,0\nfilm,1\nTotal,"
+    assert [len(samples_in("a.csv", table + label)) for label in "20"] == [3, 4]
+
+
+@pytest.mark.parametrize("labels", [(1, 3), (0, 2)])
+def test_classes_named_by_numbers_mean_the_same_in_every_format(samples_in, labels):
+    files = {
+        "a.csv": "text,label\ngood,%d\nbad,%d.0",
+        "a.jsonl": '{"text": "good", "label": %d}\n{"text": "bad", "label": %d}',
+    }
+    for name, content in files.items():
+        samples = samples_in(name, content % labels, classes=["1", "2", "3"])
+        assert [sample.rows[0].label for sample in samples] == [0, 2]
+        with pytest.raises(PlanforgeError, match="the label 0 is not in the list"):
+            samples_in(name, content % (0, 3), classes=["1", "2", "3"])
 
 
 def test_plain_text_has_a_sample_on_each_line(samples_in):
@@ -101,6 +124,11 @@ def test_named_columns_classes_and_groups(samples_in):
         ("a.jsonl", '{"text": "good"}\n{"text": ', "line 2 is not valid JSON"),
         ("a.jsonl", '{"text": 3}', "line 1 has no text"),
         ("a.txt", "good\nbad\tfilm\n", "line 2 has 1 tabs"),
+        ("a.txt", "good film\tpositive\nbad film\tpositive\n", "looks like labels or ids"),
+        ("a.txt", "7\tgood\n8\tbad\n", "looks like labels or ids"),
+        ("a.csv", CLEAN + "Total,1", "line 4 starts with 'Total'"),
+        ("a.csv", CLEAN.encode("utf-16")[:-1], "a.csv starts as UTF-16 text, but is cut short"),
+        ("a.json", "[{}]".encode("utf-16")[:-1], "a.json starts as UTF-16 text, but is cut short"),
         pytest.param("a.jsonl", "[" * 100_000, "nested more than 32 levels", id="deep"),
         pytest.param("a.txt", "good " * 300_000, "line 1 is over the limit", id="long"),
         ("a.pkl", b"\x80\x04N.", "pickles never are"),

@@ -108,6 +108,45 @@ def test_a_clone_on_another_gpu_reruns_only_what_depends_on_it(project, tmp_path
     assert clone.manifest == project.manifest
 
 
+LOADER = """
+import numpy as np
+
+def rows():
+    yield from ({"x": row} for row in np.load("more" + ".npy"))
+"""
+
+
+@pytest.mark.extended
+def test_a_file_that_a_loader_opens_is_a_dependency_here_and_in_a_clone(project, tmp_path):
+    def save(folder, seed):
+        np.save(folder / "more.npy", graphs.normal(60, 16, seed=seed))
+
+    project.write("own.py", LOADER)
+    project.write("conf/data/own.yaml", {"loader": "own:rows"})
+    save(project.folder, 1)
+    assert project.repro() == stages(*STAGES[1:])
+    first = project.manifest
+    assert project.repro() == []
+    save(project.folder, 2)
+    assert project.repro() == stages(*STAGES[1:])
+    save(project.folder, 1)
+    assert (project.repro(), project.manifest) == ([], first)
+    clone = share(project, tmp_path / "remote")
+    clone.dvc("pull", "--run-cache")
+    assert clone.repro() == []
+    (clone.folder / "reads.lock").unlink()
+    save(clone.folder, 3)
+    assert clone.repro() == stages(*STAGES[1:])
+
+
+def test_a_failed_serialize_says_how_to_get_the_release_back(project):
+    before = project.manifest
+    project.write("conf/release/default.yaml", {"signing_key_env": "NO_SUCH_KEY"})
+    assert "`dvc checkout releases/main`" in project.dvc("repro", check=False).stdout
+    project.dvc("checkout", "releases/main")
+    assert project.manifest == before
+
+
 def test_one_target_builds_where_others_cannot(project):
     version = project.manifest["backend"]["versions"]["runtime"]
     wants = {

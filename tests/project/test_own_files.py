@@ -11,8 +11,11 @@ import yaml
 from PIL import Image
 
 import planforge
+from planforge.data.settings import DataSettings, TokenizerSettings
 from planforge.errors import PlanforgeError
 from planforge.graph import files
+from planforge.project.user_files import UserFiles
+from planforge.project.workspace import Workspace
 from planforge.tuning import retiming
 from planforge.workers.client import Worker
 from support import graphs, reading, runtimes
@@ -50,6 +53,16 @@ def test_texts_find_the_tokenizer_and_give_the_profile(tmp_path):
     assert profile["shapes"]["input_ids"] == {"min": [1, 2], "opt": [8, 6], "max": [32, 10]}
 
 
+def test_the_config_beside_a_vocabulary_is_watched(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]")
+    settings = DataSettings(format="random", tokenizer=TokenizerSettings("vocab.txt"))
+    ids = []
+    for config in ("{}", '{"do_lower_case": false}'):
+        (tmp_path / "tokenizer_config.json").write_text(config)
+        ids.append(UserFiles(Workspace(tmp_path)).data_ids(settings))
+    assert ids[0] != ids[1]
+
+
 def test_random_data_is_marked_and_never_calibrates(tmp_path, capsys):
     project = Project(tmp_path, data=False, overrides=["precision=auto"]).build()
     assert project.manifest["random_data"]
@@ -61,9 +74,15 @@ def test_random_data_is_marked_and_never_calibrates(tmp_path, capsys):
 
 
 def test_side_files_count_and_never_grow(tmp_path):
-    source = tmp_path / "elsewhere" / "m.onnx"
+    source = tmp_path / "elsewhere" / "m.pb"
     source.parent.mkdir()
-    onnx.save(graphs.mlp(width=512), source, save_as_external_data=True, location="weights.bin")
+    onnx.save(
+        graphs.mlp(width=512),
+        source,
+        "protobuf",
+        save_as_external_data=True,
+        location="weights.bin",
+    )
     project = Project(tmp_path / "project", source, with_dvc=False)
 
     def exported():

@@ -1,5 +1,7 @@
 import json
+import multiprocessing
 import shutil
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -43,11 +45,57 @@ def test_a_release_matches_the_reference(release):
         (graphs.tokens(2) | {"extra": 1}, "no input 'extra'"),
         (graphs.tokens(2) | {"input_ids": np.full((2, 12), 1.5)}, "would change its values"),
         (graphs.tokens(2) | {"input_ids": np.ones((3, 12), int)}, "dimension 'N' is 2"),
+        (np.ones((2, 12)), r"Call run\({'input_ids': array, 'attention_mask': array}\)"),
+        (None, "takes the inputs by name"),
+        (graphs.tokens(2) | {"input_ids": [[1, 2], [3]]}, "'input_ids' differ in length"),
+        (graphs.tokens(2) | {"input_ids": "a text"}, "'input_ids'"),
+        (graphs.tokens(2) | {"input_ids": None}, "'input_ids'"),
     ],
 )
 def test_other_inputs_are_refused_by_name(release, feed, message):
     with pytest.raises(planforge.PlanforgeError, match=message):
         planforge.load(release).run(feed)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"folder": None}, {"key": b"a key"}, {"device": "cuda:0"}, {"max_cuda_graphs": -1}]
+)
+def test_a_wrong_argument_of_load_is_named(built, wrong):
+    with pytest.raises(planforge.PlanforgeError, match=f"`{next(iter(wrong))}` is"):
+        planforge.load(**{"folder": built.release} | wrong)
+
+
+def test_a_child_forked_during_a_run_is_told_so_and_can_load_again(built):
+    busy, idle, feed = (
+        planforge.load(built.release),
+        planforge.load(built.release),
+        graphs.tokens(2),
+    )
+    running, forked = threading.Event(), threading.Event()
+
+    class Slow:
+        def __array__(self, dtype=None, copy=None):
+            running.set()
+            forked.wait()
+            return feed["input_ids"]
+
+    def in_child():
+        with pytest.raises(planforge.PlanforgeError, match="forked while another thread"):
+            busy.run(feed)
+        busy.close()
+        again = planforge.load(built.release)
+        np.testing.assert_array_equal(idle.run(feed)["hidden"], again.run(feed)["hidden"])
+
+    thread = threading.Thread(target=busy.run, args=[feed | {"input_ids": Slow()}])
+    thread.start()
+    running.wait()
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    child.start()
+    forked.set()
+    thread.join()
+    child.join(60)
+    assert child.exitcode == 0
+    assert busy.run(feed)["hidden"].shape[0] == 2
 
 
 def edit_manifest(release, change):

@@ -6,10 +6,14 @@ import sys
 from pathlib import Path
 
 from planforge.cli.reporting import run_and_exit
-from planforge.cli.verifying import verify_and_tell
 
 
 def main() -> None:
+    run_and_exit(_run)
+
+
+def _run() -> None:
+    """The imports are in here, where Ctrl-C is handled."""
     if sys.version_info[:2] > (3, 10) and importlib.util.find_spec("typer"):
         from planforge.cli.main import main as whole
 
@@ -23,4 +27,6 @@ def main() -> None:
     parser.add_argument("--run", action="store_true", help="Also run its synthetic input.")
     parser.add_argument("--device", type=int, default=0, help="The CUDA device index.")
     options = parser.parse_args(sys.argv[2:])
-    return run_and_exit(lambda: verify_and_tell(**vars(options)))
+    from planforge.cli.verifying import verify_and_tell
+
+    return verify_and_tell(**vars(options))

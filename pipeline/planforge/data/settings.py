@@ -1,3 +1,4 @@
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -6,6 +7,8 @@ from planforge import user_code
 from planforge.errors import ConfigError
 from planforge.hub import check_revision
 from planforge.io.records import plain
+
+VOCABULARY_CONFIG = "tokenizer_config.json"  # says whether a vocab.txt is lower case
 
 
 @dataclass(frozen=True)
@@ -137,11 +140,16 @@ class DataSettings:
 
     def local_files(self) -> dict[str, str]:
         """Config key -> path."""
-        others = {
-            "data.outputs": self.outputs,
-            "data.tokenizer.path": None if self.tokenizer.repo else self.tokenizer.path,
-        }
+        tokenizer = None if self.tokenizer.repo else self.tokenizer.path
+        others = {"data.outputs": self.outputs, "data.tokenizer.path": tokenizer}
+        if tokenizer and tokenizer.endswith(".txt"):
+            beside = posixpath.join(posixpath.dirname(tokenizer), VOCABULARY_CONFIG)
+            others["the file beside the vocabulary in data.tokenizer.path"] = beside
         return self.sample_paths() | {key: path for key, path in others.items() if path}
+
+    def scripts(self) -> list[str]:
+        """The paths that are Polygraphy scripts."""
+        return [path for path in self.sample_paths().values() if path.lower().endswith(".py")]
 
     def code(self) -> dict[str, str]:
         """Config key -> import path."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from planforge.backends.registry import LOCAL_TOOLS
 from planforge.config.compose import Composer
@@ -13,6 +14,8 @@ from planforge.errors import ConfigError, PlanforgeError
 from planforge.io import folders, records
 from planforge.project import fingerprints, slices
 from planforge.project.backend_probe import Prober
+from planforge.project.code_reads import CodeReads
+from planforge.project.own_code import own_code
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
 from planforge.release.describing import Origin
@@ -22,11 +25,15 @@ from planforge.routes.settings import resolve_options
 from planforge.runtime.signed_envelope import read_public_key
 from planforge.tuning.target import Host, Target
 
-_GRAPH_LIBRARIES = ("onnx", "onnx-ir")
+_GRAPH_LIBRARIES = ("onnx", "onnx-ir", "onnxscript")
 
 
 class BackendUnusable(ConfigError):
     pass
+
+
+def _software(stage: str, *libraries: str) -> slices.Software:
+    return {"planforge": fingerprints.code(stage), **fingerprints.libraries(*libraries)}
 
 
 class Project:
@@ -34,8 +41,7 @@ class Project:
         self.workspace = workspace
         self.params = read_params(workspace.root / "params.yaml")
         self._composer = Composer(workspace.root / "conf")
-        self._code = fingerprints.code()
-        self._prober = Prober(workspace.cache, self._code)
+        self._prober = Prober(workspace.cache, fingerprints.code())
         self._files = UserFiles(workspace)
 
     def settings(self, target: str) -> Settings:
@@ -85,7 +91,7 @@ class Project:
     def compose(self, note: Callable[[str], None]) -> None:
         if overrides := str(self.params.overrides):
             note(f"overrides from params.yaml: {overrides}")
-        written: dict[tuple[str, str], object] = {}
+        written: dict[tuple[str, str], Any] = {}
         for name in self.params.exports:
             settings = self._composer.settings(self.params.for_export(name))
             written |= {(stage, name): s for stage, s in self._export_slices(settings).items()}
@@ -104,12 +110,13 @@ class Project:
             raise PlanforgeError("\n".join(unusable))
         for problem in unusable:
             note(problem)
+        reads = CodeReads(self.workspace, self._files)
         with folders.atomic(self.workspace.slices) as folder:
             for (stage, name), content in written.items():
-                records.write(folder / stage / f"{name}.json", content)
-
-    def _software(self, *libraries: str) -> slices.Software:
-        return {"planforge": self._code, **fingerprints.libraries(*libraries)}
+                code = own_code(content)
+                more = {"files": reads.completed(code, content.files)} if code else {}
+                records.write(folder / stage / f"{name}.json", replace(content, **more))
+        self._files.save()
 
     def _export_slices(self, settings: Settings) -> dict[str, object]:
         model, data = settings.model, settings.data
@@ -117,13 +124,13 @@ class Project:
             "export": slices.ExportSlice(
                 model,
                 data.image if "uint8" in model.input_types.values() else None,
-                self._files.ids(model.local_files()) | self._files.code_ids(model.code()),
-                self._software(*_GRAPH_LIBRARIES, "onnxscript", *model.libraries),
+                self._files.model_ids(model),
+                _software("export", *_GRAPH_LIBRARIES, *model.libraries),
             ),
             "prepare": slices.PrepareSlice(
                 data,
                 self._files.data_ids(data),
-                self._software(*LOCAL_TOOLS, "tokenizers", "pillow"),
+                _software("prepare", *LOCAL_TOOLS, "tokenizers", "pillow"),
             ),
         }
 
@@ -143,10 +150,13 @@ class Project:
             raise ConfigError(key, tune.limits.device_memory_mb, problem, "remove it.")
         plugins = {f"backend.plugins.{index}": path for index, path in enumerate(target.plugins)}
         metrics = self._files.code_ids(settings.gate.code())
-        software = self._software(*_GRAPH_LIBRARIES, *LOCAL_TOOLS)
+        software = {
+            stage: _software(stage, *_GRAPH_LIBRARIES, *LOCAL_TOOLS)
+            for stage in ("calibrate", "tune", "validate", "serialize")
+        }
         return {
             "calibrate": slices.CalibrateSlice(
-                export, settings.precision, target.host.info.dialect, software
+                export, settings.precision, target.host.info.dialect, software["calibrate"]
             ),
             "tune": slices.TuneSlice(
                 export,
@@ -155,13 +165,18 @@ class Project:
                 settings.gate,
                 self._files.ids(plugins) | metrics,
                 self._files.ids(tune.local_files()),
-                software,
+                software["tune"],
             ),
             "validate": slices.ValidateSlice(
-                export, target.host, settings.gate, tune.deadline_seconds, metrics, software
+                export,
+                target.host,
+                settings.gate,
+                tune.deadline_seconds,
+                metrics,
+                software["validate"],
             ),
             "serialize": slices.SerializeSlice(
-                settings.release, self._origin(settings, target, software)
+                settings.release, self._origin(settings, target, software["serialize"])
             ),
         }
 

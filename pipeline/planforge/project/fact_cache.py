@@ -15,20 +15,20 @@ class FactCache:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._changed = False
-        self._entries: dict[str, Any] = {}
+        self.entries: dict[str, Any] = {}
         with contextlib.suppress(OSError, ValueError):
-            self._entries = dict(json.loads(path.read_bytes())) if path else {}
+            self.entries = dict(json.loads(path.read_bytes())) if path else {}
 
     def get(self, key: str) -> Any:
-        return self._entries.get(key)
+        return self.entries.get(key)
 
     def put(self, key: str, value: Any) -> None:
-        self._entries[key] = records.plain(value)
+        self.entries[key] = records.plain(value)
         self._changed = True
 
     def save(self) -> None:
         if self._changed and self._path:
-            records.write_atomically(self._path, json.dumps(self._entries).encode())
+            records.write_atomically(self._path, json.dumps(self.entries).encode())
             self._changed = False
 
 

@@ -1,5 +1,6 @@
 """The software that a stage's result depends on."""
 
+import functools
 import hashlib
 import importlib.util
 from importlib import metadata
@@ -8,14 +9,41 @@ from pathlib import Path
 from planforge import user_code
 from planforge.io import digests
 
+# The parts that cannot change a stage's result. What `config` and `project` do shows in its slice.
+_FRONT = ("cli", "config", "project", "release")
+_SEARCH = (*_FRONT, "validation", "tuning", "accuracy", "search", "variants")
+UNUSED = {
+    "export": _SEARCH,
+    "prepare": (*_SEARCH, "sources", "precision", "rewrites"),
+    "calibrate": (*_SEARCH, "sources"),
+    "tune": (*_FRONT, "validation", "sources"),
+    "validate": (*_FRONT, "sources"),
+}
 
-def code() -> str:
-    """A hash of planforge's source, as an editable install changes without a new version."""
-    package, digest = Path(__file__).parent.parent, hashlib.sha256()
-    for file in sorted([*package.rglob("*.py"), *package.rglob("*.jinja")]):
-        digest.update(file.relative_to(package).as_posix().encode())
-        digest.update(file.read_bytes().replace(b"\r\n", b"\n"))
-    return digest.hexdigest()
+
+def code(stage: str | None = None) -> str:
+    """A hash of the source that a stage runs, as an editable install changes without a version."""
+    unused = UNUSED.get(stage or "", ())
+    own = {
+        name: one
+        for name, one in _sources("planforge").items()
+        if name.partition("/")[0] not in unused
+    }
+    return digests.of_value([own, _sources("planforge_stages").get(f"{stage}.py")])
+
+
+@functools.cache
+def _sources(package: str) -> dict[str, str]:
+    spec = importlib.util.find_spec(package)
+    assert spec and spec.origin
+    folder = Path(spec.origin).parent
+    return {
+        file.relative_to(folder).as_posix(): hashlib.sha256(
+            file.read_bytes().replace(b"\r\n", b"\n")
+        ).hexdigest()
+        for file in folder.rglob("*")
+        if file.suffix in (".py", ".jinja", ".css", ".js")
+    }
 
 
 def libraries(*names: str) -> dict[str, str | None]:

@@ -78,6 +78,15 @@ class Unbuildable:
     unbuildable: str
 
 
+# The stages that may run a user's own code.
+RUN_CODE: dict[str, type] = {
+    "export": ExportSlice,
+    "prepare": PrepareSlice,
+    "tune": TuneSlice,
+    "validate": ValidateSlice,
+}
+
+
 def read_slice(kind: type[T], path: Path) -> T:
     if not path.is_file():
         raise PlanforgeError(f"{path} is missing. Stages are run by `dvc repro`, after compose.")

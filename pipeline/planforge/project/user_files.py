@@ -6,6 +6,7 @@ are DVC's own MD5s, so a file that is present and one that is only a `.dvc` poin
 
 import hashlib
 import json
+import os
 import posixpath
 import sys
 import time
@@ -23,6 +24,7 @@ from planforge.locating import Locate
 from planforge.project import fingerprints
 from planforge.project.fact_cache import FactCache, stamp
 from planforge.project.workspace import Workspace
+from planforge.sources.settings import ModelSettings
 
 # A file this fresh could change again without its timestamp changing.
 _SETTLE_NS = 50_000_000
@@ -34,20 +36,28 @@ class UserFiles:
         self._facts = FactCache(workspace.cache / "files.json")
 
     def ids(self, named: Mapping[str, str]) -> dict[str, str]:
-        """Path -> id, for config key -> path. An ONNX file brings its side files."""
-        ids = {}
-        for key, path in named.items():
-            ids[path] = self._id(key, path)
-            if key.startswith("model.") and path.lower().endswith(".onnx"):
-                ids |= {side: self._id(key, side) for side in self._side_files(path, ids[path])}
+        """Path -> id, for config key -> path."""
+        return dict(sorted((path, self._id(key, path)) for key, path in named.items()))
+
+    def save(self) -> None:
+        """Remembers the hashes, so that files that stay as they are need not be read again."""
         self._facts.save()
-        return dict(sorted(ids.items()))
+
+    def model_ids(self, settings: ModelSettings) -> dict[str, str]:
+        """An ONNX file brings its side files, whatever it is called."""
+        named = settings.local_files()
+        ids = self.ids(named)
+        for key, path in named.items():
+            is_onnx = key == "model.twin" or settings.source == "onnx"
+            if is_onnx and not ids[path].endswith(".dir"):
+                ids |= {side: self._id(key, side) for side in self._side_files(path, ids[path])}
+        return dict(sorted(ids.items())) | self.code_ids(settings.code())
 
     def data_ids(self, settings: DataSettings) -> dict[str, str]:
         """A table of image paths brings its images, and a script the modules that it imports."""
         ids = self.ids(settings.local_files()) | self.code_ids(settings.code())
         for key, path in () if settings.loader else settings.sample_paths().items():
-            found, folder = self._find(path), posixpath.dirname(posixpath.normpath(path))
+            found, folder = self.find(path), posixpath.dirname(posixpath.normpath(path))
             memo = digests.of_value([path, ids[path], settings.columns, settings.format])
             if found and found.suffix == ".py":
                 names = [
@@ -59,7 +69,6 @@ class UserFiles:
                 self._facts.put(memo, names)
             for name in names or ():
                 ids |= self.ids({f"a file that {key} names": posixpath.join(folder, name)})
-        self._facts.save()
         return ids
 
     def code_ids(self, named: Mapping[str, str]) -> dict[str, str]:
@@ -78,7 +87,7 @@ class UserFiles:
 
     def locator(self, ids: Mapping[str, str]) -> Locate:
         def locate(path: str) -> Path:
-            found = self._find(path)
+            found = self.find(path)
             if found is None:
                 raise PlanforgeError(f"{path} is not here. Fetch it with `dvc pull {path}`.")
             if path in ids and self._content_id(found) != ids[path]:
@@ -94,20 +103,27 @@ class UserFiles:
             sys.path.append(str(self._roots[1]))
         return locate
 
-    def _find(self, path: str) -> Path | None:
-        own, home = (root / Path(path).expanduser() for root in self._roots)
-        return next((found for found in (own, home) if found.exists()), None)
+    def find(self, path: str) -> Path | None:
+        places = (root / os.path.expanduser(path) for root in self._roots)
+        return next((place for place in places if os.path.exists(place)), None)
 
-    def _id(self, key: str, path: str) -> str:
-        own = self._roots[0] / Path(path).expanduser()
-        pointer = own.with_name(f"{own.name}.dvc")
-        if not own.exists() and pointer.is_file():
+    def is_there(self, path: str) -> bool:
+        """Whether any text names a file or a folder, or its DVC pointer."""
+        return bool(self.find(path) or self.find(f"{path}.dvc"))
+
+    def content_id(self, path: str) -> str | None:
+        own = self._roots[0] / os.path.expanduser(path)
+        if not os.path.exists(own) and os.path.isfile(pointer := Path(f"{own}.dvc")):
             try:
                 return str(yaml.safe_load(pointer.read_bytes())["outs"][0]["md5"])
             except (yaml.YAMLError, LookupError, TypeError):
                 raise PlanforgeError(f"{pointer} names no MD5. Run `dvc pull {path}`.") from None
-        if found := self._find(path):
-            return self._content_id(found)
+        found = self.find(path)
+        return self._content_id(found) if found and (found.is_file() or found.is_dir()) else None
+
+    def _id(self, key: str, path: str) -> str:
+        if found := self.content_id(path):
+            return found
         fix = "correct the path, which is relative to the project, or fetch it with `dvc pull`."
         raise ConfigError(key, path, "there is no such file or folder.", fix)
 
@@ -131,7 +147,7 @@ class UserFiles:
         return md5
 
     def _side_files(self, path: str, content_id: str) -> list[str]:
-        found, own = self._find(path), self._roots[0] / Path(path).expanduser()
+        found, own = self.find(path), self._roots[0] / Path(path).expanduser()
         key = f"side files of {content_id}"
         if self._facts.get(key) is None and found and self._content_id(found) == content_id:
             from planforge.graph import files  # slow to import, and a no-op run never needs it

@@ -46,3 +46,11 @@ class Workspace:
 
     def release(self, name: str) -> Path:
         return self.root / "releases" / name
+
+    def lost_release(self, name: str) -> bool:
+        """Whether a release that DVC has recorded is not here."""
+        lock = self.root / "dvc.lock"
+        recorded = (
+            lock.is_file() and f"  serialize@{name}:".encode() in lock.read_bytes().splitlines()
+        )
+        return recorded and not self.release(name).exists()

@@ -3,10 +3,14 @@
 import json
 import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from planforge.backends.protocol import MAX_CUDA_GRAPHS, EngineSpec, Session
 from planforge.backends.registry import open_backend
@@ -25,6 +29,8 @@ class Engine:
         self._manifest = manifest
         self._session: Session | None = session
         self._lock = threading.Lock()
+        self._forked_in_use = False
+        _engines.add(self)
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -33,8 +39,15 @@ class Engine:
 
     def run(self, inputs: Mapping[str, Any]) -> Arrays:
         """Outputs by name, on the host. Inputs may be on the GPU, and must fit a profile."""
+        if not isinstance(inputs, Mapping):
+            example = ", ".join(f"{spec.name!r}: array" for spec in self._manifest.inputs)
+            raise PlanforgeError(
+                f"`run` takes the inputs by name, but was given a value of type "
+                f"{type(inputs).__name__}. Call run({{{example}}})."
+            )
+        feed = {name: _from_lists(name, values) for name, values in inputs.items()}
         with self._lock:
-            return self._open().run(inputs)
+            return self._open().run(feed)
 
     def refitter(self, *, validate: bool = True, threads: int | None = None) -> Any:
         """Puts new weights into this loaded TensorRT engine. No gate checks the result."""
@@ -52,21 +65,50 @@ class Engine:
                 raise PlanforgeError(f"{error}\nThe engine is closed. Load it again.") from None
 
     def _open(self) -> Session:
+        if self._forked_in_use:
+            raise PlanforgeError(
+                "this process was forked while another thread was using the engine. Load the "
+                "release again here, or start processes with multiprocessing's `spawn`."
+            )
         if self._session is None:
             raise PlanforgeError("this engine is closed. Load the release again.")
         return self._session
 
     def close(self) -> None:
         with self._lock:
-            if self._session is not None:
+            if self._session is not None and not self._forked_in_use:
                 self._session.close()
                 self._session = None
+
+    def _after_fork(self) -> None:
+        """The thread that held the lock is gone, and left the session in the middle of a call."""
+        if self._lock.locked():
+            self._lock, self._forked_in_use = threading.Lock(), True
 
     def __enter__(self) -> "Engine":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _from_lists(name: str, values: Any) -> Any:
+    try:
+        return np.asarray(values) if isinstance(values, (list, tuple)) else values
+    except ValueError:
+        raise PlanforgeError(f"the rows of input {name!r} differ in length. Pad them.") from None
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for engine in _engines:
+        engine._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def load(
@@ -83,6 +125,13 @@ def load(
     `stream` is the handle of a CUDA stream to compute on. If the release uses CUDA graphs, the
     first `max_cuda_graphs` input shapes get one each, and further shapes run without.
     """
+    for name, path in (("folder", folder), ("key", "" if key is None else key)):
+        if not isinstance(path, (str, os.PathLike)):
+            raise PlanforgeError(f"`{name}` is of type {type(path).__name__}. Pass a path.")
+    numbers = {"device": device, "stream": stream or 0, "max_cuda_graphs": max_cuda_graphs}
+    for name, number in numbers.items():
+        if not isinstance(number, Integral) or number < 0:
+            raise PlanforgeError(f"`{name}` is {number!r}. Pass a whole number, 0 or more.")
     release = Path(folder)
     manifest = verify(release, None if key is None else Path(key))
     backend = open_backend(manifest.backend.name)

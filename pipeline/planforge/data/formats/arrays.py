@@ -6,13 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from planforge.data.formats.npy_stream import ArrayStream
 from planforge.data.sample import Row, Sample, has_batch_axis
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
-from planforge.shapes.signature import Signature, format_shape
+from planforge.shapes.signature import Signature, TensorSpec, format_shape
 
 _EXTRAS = {"label": ("label", "labels"), "group": ("group", "groups")}
+# Also labels, unless there is a `label` or they hold more than a row of numbers for each sample.
+_LIKELY_LABELS = ("y", "target", "targets", "class")
 
 
 def read_file(path: Path, signature: Signature) -> Iterator[Sample]:
@@ -26,20 +30,33 @@ def read_folder(files: Sequence[Path], root: Path, signature: Signature) -> Iter
     if len(files) == 1:
         yield from read_file(files[0], signature)
         return
-    if {spec.name for spec in signature.inputs} <= {f.stem for f in files if _is_npy(f)}:
-        with _open(files, signature) as streams:
-            yield from _rows(streams, root.name, signature)
-        return
+    folders: dict[Path, list[Path]] = {}
+    stems = [file.stem for file in files if _is_npy(file)]
+    as_one = len(set(stems)) == len(stems) and _are_named(files, signature)
     for file in files:
-        with _open([file], signature) as streams:
-            arrays = {name: stream.whole() for name, stream in streams.items()}
-        yield ready_batch(arrays, file.relative_to(root).as_posix(), signature)
+        folders.setdefault(root if as_one else file.parent, []).append(file)
+    for folder, members in folders.items():
+        if _are_named(members, signature):
+            with _open(members, signature) as streams:
+                yield from _rows(streams, folder.relative_to(root.parent).as_posix(), signature)
+            continue
+        for file in members:
+            with _open([file], signature) as streams:
+                arrays = {name: stream.whole() for name, stream in streams.items()}
+            yield ready_batch(arrays, file.relative_to(root).as_posix(), signature)
+
+
+def _are_named(files: Sequence[Path], signature: Signature) -> bool:
+    """Whether there is a file for each input, or one beside its labels."""
+    stems = {file.stem.lower() for file in files if _is_npy(file)}
+    labels = stems & {*_EXTRAS["label"], *_LIKELY_LABELS}
+    names = {spec.name.lower() for spec in signature.inputs}
+    return names <= stems or (len(files) == 2 and len(labels) == len(stems - labels) == 1)
 
 
 def ready_batch(arrays: Mapping[str, Array], origin: str, signature: Signature) -> Sample:
     """A batch as it is, or one row if the arrays lack the batch axis."""
-    feed, extras = _sort_out(arrays, origin, signature)
-    saved = {spec.name: arrays[spec.name] for spec in signature.outputs if spec.name in arrays}
+    feed, extras, saved = _sort_out(arrays, origin, signature)
     batchable = [spec for spec in signature.inputs if has_batch_axis(spec)]
     batched = tuple(s.name for s in batchable if feed[s.name].ndim == len(s.dims) - 1)
     feed = {name: array[None] if name in batched else array for name, array in feed.items()}
@@ -84,12 +101,30 @@ def _open(files: Sequence[Path], signature: Signature) -> Iterator[dict[str, Arr
 
 def _sort_out(
     arrays: Mapping[str, Any], origin: str, signature: Signature
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The inputs, and the labels and groups. Other arrays are left alone."""
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The inputs, the labels and groups, and the saved outputs. Other arrays are left alone."""
     names = [spec.name for spec in signature.inputs]
-    taken = (*names, *(spec.name for spec in signature.outputs))
-    others = {name.lower(): name for name in arrays if name not in taken}
+    saved = {
+        spec.name: arrays[spec.name]
+        for spec in signature.outputs
+        if spec.name in arrays
+        and (spec.name in names or not _holds_labels(spec, arrays[spec.name]))
+    }
+    others = {name.lower(): name for name in arrays if name not in (*names, *saved)}
     extras = {k: arrays[others.pop(n)] for k, ns in _EXTRAS.items() for n in ns if n in others}
+    likely = [
+        name
+        for name in _LIKELY_LABELS
+        if name in others
+        and name not in map(str.lower, names)
+        and len(arrays[others[name]].shape) < 3
+    ]
+    if likely and "label" not in extras and len(arrays) > 1:
+        if len(likely) > 1:
+            raise PlanforgeError(
+                f"{origin}: the labels could be {' or '.join(likely)}. Call the right one `label`."
+            )
+        extras["label"] = arrays[others.pop(likely[0])]
     inputs = {}
     for name in names:
         if name in arrays or name.lower() in others:
@@ -101,14 +136,40 @@ def _sort_out(
                 f"{origin} has no array for input {name!r}. It holds {list(arrays)}; "
                 f"the model takes {', '.join(map(str, signature.inputs))}."
             )
-    return inputs, extras
+    if "label" in extras:
+        _check_batch_first(inputs, extras["label"].shape[:1], origin, signature)
+    return inputs, extras, saved
+
+
+def _holds_labels(output: TensorSpec, array: Any) -> bool:
+    """`y` is a usual name both for an output and for labels."""
+    if output.name.lower() not in _LIKELY_LABELS or not output.dtype.startswith("float"):
+        return False
+    is_flat = len(array.shape) < 2 <= len(output.dims) and array.shape != output.dims[1:]
+    return array.dtype.kind != "f" or (is_flat and isinstance(output.dims[-1], int))
+
+
+def _check_batch_first(
+    inputs: Mapping[str, Any], labels: tuple[int, ...], origin: str, signature: Signature
+) -> None:
+    """Gates pair the labels with the first axis."""
+    spec = next(filter(has_batch_axis, signature.inputs), None)
+    if spec is None or len(shape := inputs[spec.name].shape) != len(spec.dims) or len(shape) < 2:
+        return
+    first, second = ("batch" in str(dim).lower() for dim in spec.dims[:2])
+    if not first and (second or shape[:1] != labels == shape[1:2]):
+        raise PlanforgeError(
+            f"{origin}: the labels seem to follow the second axis of input {spec.name!r}, which "
+            f"has shape {format_shape(shape)}, as in a time-first model. Labels need the batch on "
+            "the first axis. Remove them, so that the gates compare with FP32, or export the "
+            "model batch-first."
+        )
 
 
 def _rows(
     streams: Mapping[str, ArrayStream], origin: str, signature: Signature
 ) -> Iterator[Sample]:
-    inputs, extras = _sort_out(streams, origin, signature)
-    saved = {spec.name: streams[spec.name] for spec in signature.outputs if spec.name in streams}
+    inputs, extras, saved = _sort_out(streams, origin, signature)
     batched: list[str] = []
     shared: Arrays = {}
     for spec in signature.inputs:
@@ -135,5 +196,13 @@ def _rows(
 
 
 def _row(origin: str, extras: Mapping[str, Any]) -> Row:
-    plain = {k: (v.astype(str) if v.dtype.kind == "S" else v).tolist() for k, v in extras.items()}
+    try:
+        plain = {
+            kind: (np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values).tolist()
+            for kind, values in extras.items()
+        }
+    except UnicodeDecodeError:
+        raise PlanforgeError(
+            f"{origin} has a label or group whose bytes are not UTF-8. Save them as strings."
+        ) from None
     return Row(origin, plain.get("label"), str(plain["group"]) if "group" in plain else None)

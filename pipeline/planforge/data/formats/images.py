@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from planforge.data.sample import Row, Sample
 from planforge.data.settings import ImageSettings
 from planforge.errors import ConfigError, PlanforgeError
+from planforge.io.frames import Array
 from planforge.shapes.signature import Signature
 
 MAX_PIXELS = 64_000_000
@@ -79,6 +80,21 @@ class ImageEncoder:
         return image.resize(size, method, box)
 
 
+def _eight_bits(grey: Array, origin: str) -> Array:
+    """Floats and 32-bit integers do not say what white is, so their values have to."""
+    low, high = grey.min(), grey.max()
+    if grey.dtype.kind == "f" and 0 <= low <= high <= 1:
+        return np.asarray(np.rint(grey * 255), np.uint8)
+    if grey.itemsize > 2 and 0 <= low <= high <= 255 and (high > 2 or grey.dtype.kind != "f"):
+        return np.asarray(np.rint(grey), np.uint8)
+    if grey.dtype.kind != "f" and 0 <= low <= high < 1 << 16:
+        return np.asarray(grey >> 8, np.uint8)
+    raise PlanforgeError(
+        f"{origin}: the image's values run from {low} to {high}, so it is not clear what white "
+        "is. Scale it to run from 0 to 1, or save the model's inputs as .npz."
+    )
+
+
 def _open(path: Path, origin: str) -> Image.Image:
     try:
         with warnings.catch_warnings(), Image.open(path, formats=_FORMATS) as file:
@@ -90,8 +106,8 @@ def _open(path: Path, origin: str) -> Image.Image:
         raise PlanforgeError(
             f"{origin}: the image {path} cannot be read: {error}. Mend or remove it."
         ) from None
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these to black or white
+        image = Image.fromarray(_eight_bits(np.asarray(image), origin))
     if image.has_transparency_data:  # the colour under a clear pixel is arbitrary
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image

@@ -1,13 +1,17 @@
 """What a path holds. Light enough for the compose stage."""
 
 import posixpath
+from collections.abc import Callable
 from pathlib import Path
 
 from planforge.data.formats import tables
 from planforge.data.settings import DataSettings
 from planforge.errors import ConfigError, PlanforgeError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+IMAGE_SUFFIXES = tuple(
+    f".{end}"
+    for end in "jpg jpeg jpe jfif pjpeg png bmp dib webp tif tiff gif ppm pgm pbm pnm".split()
+)
 _SUFFIXES = {
     "arrays": (".npz", ".npy"),
     "table": tables.SUFFIXES,
@@ -17,18 +21,33 @@ _SUFFIXES = {
     "script": (".py",),
 }
 _UNREADABLE = (".heic", ".heif", ".avif", ".pkl", ".pickle", ".pt", ".pth")
+_LEFT_BEHIND = frozenset(
+    (
+        "__macosx",
+        "__pycache__",
+        "@eadir",
+        "#recycle",
+        "$recycle.bin",
+        "lost+found",
+        "thumbs.db",
+        "desktop.ini",
+        "system volume information",
+    )
+)
 
 
-def _is_stray(file: Path, root: Path) -> bool:
-    """Hidden files, and what macOS, Office and Python leave behind."""
-    return any(part.startswith((".", "__", "~$")) for part in file.relative_to(root).parts)
+def is_stray(name: str) -> bool:
+    """Hidden files, and what operating systems, file servers, Office and Python leave behind."""
+    return name.startswith((".", "~$", "@__thumb")) or name.lower() in _LEFT_BEHIND
+
+
+def visible(folder: Path) -> list[Path]:
+    return walk(folder, is_stray)
 
 
 def survey(path: Path, settings: DataSettings) -> tuple[str, list[Path]]:
     """The kind of data at `path`, and its files."""
-    files = [path]
-    if path.is_dir():
-        files = sorted(f for f in walk(path) if not _is_stray(f, path))
+    files = sorted(visible(path), key=lambda file: file.parts) if path.is_dir() else [path]
     found = {k: [f for f in files if f.suffix.lower() in ends] for k, ends in _SUFFIXES.items()}
     if odd := [file for file in files if file.suffix.lower() in _UNREADABLE]:
         raise PlanforgeError(
@@ -52,18 +71,21 @@ def survey(path: Path, settings: DataSettings) -> tuple[str, list[Path]]:
     raise ConfigError("data.path", str(path), "it holds no samples in a known format.", fix)
 
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+def walk(
+    folder: Path, skip: Callable[[str], bool] | None = None, above: tuple[Path, ...] = ()
+) -> list[Path]:
     """Every file, through linked folders too."""
-    if folder.resolve() in above:
+    if (real := folder.resolve()) in above:
         return []
     files = []
     for entry in folder.iterdir():
-        files += walk(entry, (*above, folder.resolve())) if entry.is_dir() else [entry]
+        if not (skip and skip(entry.name)):
+            files += walk(entry, skip, (*above, real)) if entry.is_dir() else [entry]
     return files
 
 
 def image_path(table: Path, cell: object) -> Path:
-    return table.parent / str(cell).replace("\\", "/")
+    return table.parent / str(cell).strip().replace("\\", "/")
 
 
 def referenced(path: Path, settings: DataSettings) -> list[str]:

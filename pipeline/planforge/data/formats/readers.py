@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,12 +10,21 @@ from typing import Any
 import numpy as np
 
 from planforge import user_code
-from planforge.data.formats import arrays, listing, polygraphy_files, synthetic, tables, text_files
+from planforge.data.formats import (
+    arrays,
+    class_folders,
+    listing,
+    polygraphy_files,
+    synthetic,
+    tables,
+    text_lines,
+)
 from planforge.data.formats.images import ImageEncoder
+from planforge.data.formats.label_values import LabelValues
 from planforge.data.formats.tokenizing import TextEncoder
 from planforge.data.sample import Row, Sample, checked
 from planforge.data.settings import DataSettings
-from planforge.errors import ConfigError, PlanforgeError, choices
+from planforge.errors import PlanforgeError
 from planforge.locating import Locate
 from planforge.shapes.signature import Signature
 
@@ -37,7 +45,7 @@ class Reader:
             samples = _with_outputs(samples, self.locate(self.settings.outputs))
         labelled = None
         for sample in samples:
-            rows = tuple(replace(row, label=self._label(row)) for row in sample.rows)
+            rows = tuple(replace(row, label=self._labels.of(row)) for row in sample.rows)
             labelled = rows[0].label is not None if labelled is None else labelled
             if labelled != (rows[0].label is not None):
                 raise PlanforgeError(
@@ -45,6 +53,24 @@ class Reader:
                     "before it. Label all of them or none."
                 )
             yield checked(replace(sample, rows=rows), self.signature)
+
+    @property
+    def _paths(self) -> list[Path]:
+        """Of all sets, because a label must mean the same in each."""
+        return [self.locate(path) for path in self.settings.sample_paths().values()]
+
+    @functools.cached_property
+    def _labels(self) -> LabelValues:
+        def all_labels() -> Iterator[Any]:
+            paths: list[Path | None] = [*self._paths] or [None]
+            return (row.label for path in paths for one in self._samples(path) for row in one.rows)
+
+        return LabelValues(self.settings.classes, all_labels)
+
+    @functools.cached_property
+    def _class_folders(self) -> dict[Path, int | str]:
+        folders = (p for p in self._paths if listing.survey(p, self.settings)[0] == "images")
+        return class_folders.labels(list(folders), self.settings.classes)
 
     def _samples(self, path: Path | None) -> Iterator[Sample]:
         settings, signature = self.settings, self.signature
@@ -85,15 +111,12 @@ class Reader:
             yield arrays.ready_batch(feed, origin, self.signature)
 
     def _image_folder(self, files: list[Path], root: Path) -> Iterator[Sample]:
-        """A subfolder's name is the class. Names that are not numbers count in sorted order."""
         encoder = ImageEncoder(self.settings.image, self.signature)
-        paths = [file.relative_to(root) if root.is_dir() else Path(file.name) for file in files]
-        folders = sorted({path.parts[0] for path in paths if len(path.parts) > 1})
-        named = self.settings.classes or all(name.isdecimal() for name in folders)
-        labels: dict[str, Any] = {name: name if named else i for i, name in enumerate(folders)}
-        for file, path in zip(files, paths, strict=True):
-            label = labels.get(path.parts[0]) if len(folders) > 1 or named else None
-            yield encoder.encode(Row(path.as_posix(), label), file)
+        labels, depth = self._class_folders, len(root.parts)
+        for file in files:
+            inside = file.parts[depth:] or (file.name,)
+            label = labels.get(root / inside[0], labels.get(root.joinpath(*inside[:2])))
+            yield encoder.encode(Row("/".join(inside), label), file)
 
     def _records(self, kind: str, files: list[Path]) -> Iterator[Sample]:
         settings = self.settings
@@ -103,7 +126,9 @@ class Reader:
         texts = None if images else TextEncoder(settings.tokenizer, self.locate, self.signature)
         for file in files:
             for origin, record in (
-                tables.read(file, settings.columns) if kind == "table" else _lines(file)
+                tables.read(file, settings.columns)
+                if kind == "table"
+                else text_lines.read(file, settings)
             ):
                 for role in (wanted, "pair") if texts and "pair" in record else (wanted,):
                     if not isinstance(record.get(role), str) or not record[role].strip():
@@ -114,44 +139,14 @@ class Reader:
                 group = record.get("group")
                 row = Row(origin, record.get("label"), None if group in (None, "") else str(group))
                 if images:
-                    yield images.encode(row, listing.image_path(file, record["image"].strip()))
+                    yield images.encode(row, listing.image_path(file, record["image"]))
                 elif texts:
                     yield texts.encode(row, record["text"].strip(), record.get("pair"))
-
-    def _label(self, row: Row) -> Any:
-        """Class names and numbers in text become numbers."""
-        if not isinstance(row.label, str):
-            return row.label
-        text, classes = row.label.strip(), self.settings.classes
-        for names in (classes, [name.lower() for name in classes]):
-            if found := [name for name in (text, text.lower()) if name in names]:
-                return names.index(found[0])
-        if re.fullmatch(r"[+-]?[0-9]{1,18}([.,]0{1,2})?", text):
-            return int(re.split("[.,]", text)[0])
-        if classes and text:
-            problem = f"{row.origin} has the label {text!r}, which is not in the list."
-            raise ConfigError("data.classes", classes[:8], problem, choices(text, classes))
-        return float(text) if re.fullmatch(r"[+-]?[0-9]*\.[0-9]+", text) else text or None
 
 
 def _copied(item: Mapping[str, Any]) -> dict[str, Any]:
     """A loader may fill the same buffer again."""
     return {name: np.asarray(values).copy() for name, values in item.items()}
-
-
-def _lines(path: Path) -> Iterator[tuple[str, tables.Record]]:
-    """A text on each line, or a pair with a tab between them."""
-    paired = None
-    for number, line in enumerate(text_files.lines(path), 1):
-        if parts := line.strip().split("\t") if line.strip() else []:
-            origin = f"{path.name}, line {number}"
-            paired = len(parts) == 2 if paired is None else paired
-            if len(parts) != 1 + paired:
-                raise PlanforgeError(
-                    f"{origin} has {len(parts) - 1} tabs. In a .txt file every line is one text, "
-                    "or every line is two with a tab between them. A table must end in .tsv."
-                )
-            yield origin, dict(zip(("text", "pair"), parts, strict=False))
 
 
 def _with_outputs(samples: Iterable[Sample], path: Path) -> Iterator[Sample]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from planforge.data.formats import text_files
+from planforge.data.formats import label_values, text_files
 from planforge.data.settings import ColumnSettings
 from planforge.errors import ConfigError, PlanforgeError, choices
 from planforge.io.records import plain
@@ -21,6 +21,7 @@ _USUAL_NAMES = {
     "group": ("group",),
 }
 _HEADER_LINES = 30
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt) ?:?")
 
 Record = dict[str, Any]
 
@@ -33,6 +34,12 @@ def read(path: Path, columns: ColumnSettings) -> Iterator[tuple[str, Record]]:
     """Each record with its origin."""
     is_json = path.suffix.lower() in (".jsonl", ".ndjson")
     return _read_json_lines(path, columns) if is_json else _read_delimited(path, columns)
+
+
+def is_header(names: list[str], columns: ColumnSettings) -> bool:
+    """Whether at least two of `names` are those of columns."""
+    known = {*itertools.chain(*_USUAL_NAMES.values()), "id", *filter(None, plain(columns).values())}
+    return len({*map(_simplified, names)} & {*map(_simplified, known)}) > 1
 
 
 def _simplified(name: str) -> str:
@@ -91,11 +98,12 @@ def _read_delimited(path: Path, columns: ColumnSettings) -> Iterator[tuple[str, 
     body = itertools.chain(start[skipped:], lines)
     literal = delimiter == "\t" and '"' not in start[skipped - 1]
     rows = _split_at_tabs(body) if literal else _split_quoted(body, delimiter, path, skipped)
-    for number, cells in rows:
-        origin = f"{path.name}, line {skipped + number}"
-        cells = [cell.strip() for cell in cells]
-        if not any(cells) or cells == names:
-            continue
+    stripped = (
+        (f"{path.name}, line {skipped + number}", [cell.strip() for cell in cells])
+        for number, cells in rows
+    )
+    filled = ((origin, cells) for origin, cells in stripped if any(cells) and cells != names)
+    for origin, cells in _without_total(filled, roles):
         if any(cells[len(names) :]) or len(cells) <= max(roles.values()):
             quote = f"Put a text that holds {delimiter!r} in double quotes"
             fix = "Use CSV for texts that hold tabs or line breaks" if literal else quote
@@ -106,11 +114,40 @@ def _read_delimited(path: Path, columns: ColumnSettings) -> Iterator[tuple[str, 
         yield origin, {role: cells[index] for role, index in roles.items()}
 
 
+def _without_total(
+    rows: Iterable[tuple[str, list[str]]], roles: dict[str, int]
+) -> Iterator[tuple[str, list[str]]]:
+    """A spreadsheet's last row may sum up the others. But "total" is also a word."""
+    seen: set[str] = set()
+    total = 0.0
+    for row, following in itertools.pairwise(itertools.chain(rows, [None])):
+        assert row
+        origin, cells = row
+        own = {role: cells[index] for role, index in roles.items() if index < len(cells)}
+        label, first = own.get("label", ""), next(filter(None, cells))
+        if following is None and _TOTAL.fullmatch(first):
+            sample = own.get("text", own.get("image", ""))
+            is_sum = not label or label_values.number(label) == total
+            if sample != first:  # the word stands in another column
+                if not sample or label_values.number(sample) is not None:
+                    return
+            elif "text" not in own or (is_sum and label not in seen):
+                return
+            elif is_sum or label not in seen:
+                raise PlanforgeError(
+                    f"{origin} starts with {first!r}, so it may sum up the table. Remove it, or "
+                    "move it up if it is a sample."
+                )
+        seen.add(label)
+        total += label_values.number(label) or 0
+        yield row
+
+
 def _find_header(
     path: Path, start: list[str], columns: ColumnSettings
 ) -> tuple[int, str, list[str], dict[str, int]]:
     """Titles and notes may stand above it."""
-    delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    delimiters = "\t,;|" if path.suffix.lower() in (".tsv", ".txt") else ",;\t|"
     for number, line in enumerate(start, 1):
         splits = [(d, next(csv.reader([line[:10_000]], delimiter=d), [])) for d in delimiters]
         delimiter, names = max(splits, key=lambda split: len(split[1]))

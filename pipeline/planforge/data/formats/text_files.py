@@ -1,5 +1,6 @@
 """Lines and JSON values from text files as people save them."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -12,10 +13,18 @@ MAX_LINE = 1 << 20  # characters
 MAX_NESTING = 32
 
 
-def open_text(path: Path) -> IO[str]:
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
     with path.open("rb") as stream:
         encoding = json.detect_encoding(stream.read(4))  # UTF-8, unless it is marked otherwise
-    return path.open(encoding=encoding, errors="surrogateescape")
+    try:
+        with path.open(encoding=encoding, errors="surrogateescape") as text:
+            yield text
+    except UnicodeDecodeError as error:
+        raise PlanforgeError(
+            f"{path.name} starts as {encoding.upper()} text, but is cut short or damaged "
+            f"({error.reason}). Save it again, as UTF-8."
+        ) from None
 
 
 def lines(path: Path) -> Iterator[str]:

@@ -8,7 +8,7 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from planforge import hub
 from planforge.data.sample import Row, Sample
-from planforge.data.settings import TokenizerSettings
+from planforge.data.settings import VOCABULARY_CONFIG, TokenizerSettings
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.io.records import plain
 from planforge.locating import Locate
@@ -21,7 +21,6 @@ _PARTS = {
     "segment": "type_ids",
     "position": "position",
 }
-_BERT_CONFIG = "tokenizer_config.json"  # says whether a vocab.txt is lower case
 
 
 class TextEncoder:
@@ -63,7 +62,7 @@ def _find(settings: TokenizerSettings, locate: Locate) -> Path:
     if settings.repo:
         path = hub.download(settings.repo, settings.revision, settings.path or "tokenizer.json")
         if path.suffix == ".txt":
-            hub.download(settings.repo, settings.revision, _BERT_CONFIG)
+            hub.download(settings.repo, settings.revision, VOCABULARY_CONFIG)
         return path
     if not settings.path:
         fix = "set data.tokenizer.path to a tokenizer.json, or its `repo` and `revision`."
@@ -75,9 +74,16 @@ def _load(path: Path) -> Tokenizer:
     try:
         if path.suffix != ".txt":
             return Tokenizer.from_file(str(path))
-        lowercase = json.loads(path.with_name(_BERT_CONFIG).read_bytes()).get("do_lower_case", True)
-        return Tokenizer.from_str(BertWordPieceTokenizer(str(path), lowercase=lowercase).to_str())
+        config = json.loads(path.with_name(VOCABULARY_CONFIG).read_bytes())
+        tokenizer = BertWordPieceTokenizer(
+            str(path),
+            lowercase=config.get("do_lower_case", True),
+            strip_accents=config.get("strip_accents"),
+            handle_chinese_chars=config.get("tokenize_chinese_chars", True),
+        )
+        return Tokenizer.from_str(tokenizer.to_str())
     except Exception as error:  # the library raises nothing narrower
         raise PlanforgeError(
-            f"{path} is neither a tokenizer.json nor a vocab.txt beside its {_BERT_CONFIG}: {error}"
+            f"{path} is neither a tokenizer.json nor a vocab.txt beside its "
+            f"{VOCABULARY_CONFIG}: {error}"
         ) from None
