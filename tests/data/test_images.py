@@ -131,8 +131,8 @@ def test_subfolders_are_classes_and_stray_files_are_skipped(tmp_path, folders, c
 
 
 def test_a_table_of_paths_and_labels(tmp_path):
-    save(tmp_path / "images/a.png")
-    (tmp_path / "labels.csv").write_text("File Name;Label\nimages\\a.png;5\n")
+    save(tmp_path / "images/e\u0301.png")
+    (tmp_path / "labels.csv").write_bytes("File Name;Label\nimages\\é.png;5\n".encode())
     for path in (tmp_path, tmp_path / "labels.csv"):
         assert [sample.rows[0].label for sample in reading.read(path, CNN)] == [5]
     (tmp_path / "labels.csv").write_text("image,label\nimages/b.png,5\n")

@@ -47,6 +47,8 @@ def spelt(samples):
         ("a.csv", CLEAN.replace(",1", ",1E+00").replace(",0", ",0.00e+00")),
         ("a.csv", 'id,text,label\n7,"good, good film",1\n8,bad café,0\nTotal,,1\n'),
         ("a.csv", CLEAN + "Total,\n"),
+        ("a.csv", CLEAN.replace("1", "\uff11")),
+        ("a.txt", '"good, good film"\t"1"\n"bad café"\t"0"\n'),
         ("a.txt", "good, good film\t1\nbad café\t0\n"),
         ("a.txt", "label\ttext\n1\tgood, good film\n0\tbad café\n".encode("utf-16")),
         ("a.tsv", "text\tlabel\ngood, good film\t1\nbad café\t0\n"),
@@ -58,6 +60,11 @@ def spelt(samples):
 )
 def test_every_way_of_saving_a_table_gives_the_same_samples(samples_in, name, content):
     assert spelt(samples_in(name, content)) == EXPECTED
+
+
+def test_a_comma_in_a_label_is_decimal_only_among_semicolons(samples_in):
+    assert spelt(samples_in("a.csv", "text;label\ngood;0,5")) == [("good", 0.5)]
+    assert spelt(samples_in("a.tsv", "text\tlabel\ngood\t3,5")) == [("good", "3,5")]
 
 
 def test_a_sum_is_no_sample_but_the_word_may_be(samples_in):
@@ -126,6 +133,8 @@ def test_named_columns_classes_and_groups(samples_in):
         ("a.txt", "good\nbad\tfilm\n", "line 2 has 1 tabs"),
         ("a.txt", "good film\tpositive\nbad film\tpositive\n", "looks like labels or ids"),
         ("a.txt", "7\tgood\n8\tbad\n", "looks like labels or ids"),
+        ("a.csv", CLEAN.replace("1", "#DIV/0!"), "line 2 has the label '#DIV/0!'"),
+        ("a.jsonl", '{"text": "good", "label": NaN}', "line 1 has the label nan"),
         ("a.csv", CLEAN + "Total,1", "line 4 starts with 'Total'"),
         ("a.csv", CLEAN.encode("utf-16")[:-1], "a.csv starts as UTF-16 text, but is cut short"),
         ("a.json", "[{}]".encode("utf-16")[:-1], "a.json starts as UTF-16 text, but is cut short"),

@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from planforge.data.sample import Row
-from planforge.errors import ConfigError, choices
+from planforge.errors import ConfigError, PlanforgeError, choices
+
+# What programs write where a number is missing or could not be computed.
+_NO_NUMBER = re.compile(r"(?i)[+-]?(nan|inf|infinity)|n/?a|null|-|#(n/a|[a-z/0]+[!?])")
 
 
 def number(label: Any) -> int | float | None:
     """The number that `label` is or spells."""
     if not isinstance(label, str):
         return label if isinstance(label, (int, float)) else None
-    text = label.strip()
+    text = unicodedata.normalize("NFKC", label).strip()  # full-width digits
     if re.fullmatch(r"[+-]?[0-9]{1,18}([.,]0{1,2})?", text):
         return int(re.split("[.,]", text)[0])
     if re.fullmatch(r"[+-]?([0-9]*\.[0-9]+|[0-9]+([.,][0-9]*)?[eE][+-][0-9]{1,2})", text):
@@ -25,6 +28,8 @@ def number(label: Any) -> int | float | None:
 class LabelValues:
     def __init__(self, classes: Sequence[str], all_labels: Callable[[], Iterable[Any]]) -> None:
         self._classes = classes
+        self._gap: Row | None = None
+        self._has_numbers = False
         places = list(enumerate(classes))[::-1]
         self._exact = {name: place for place, name in places}
         self._folded = {_folded(name): place for place, name in places}
@@ -44,6 +49,18 @@ class LabelValues:
 
     def of(self, row: Row) -> Any:
         """Class names and numbers in text become numbers."""
+        value = self._value(row)
+        if isinstance(value, (str, float)) and _NO_NUMBER.fullmatch(str(value)):
+            self._gap = self._gap or row
+        self._has_numbers |= isinstance(value, (int, float))
+        if self._gap and self._has_numbers:  # among names, "NA" is a name
+            raise PlanforgeError(
+                f"{self._gap.origin} has the label {self._gap.label!r} where a number is needed. "
+                "Mend or remove the sample."
+            )
+        return value
+
+    def _value(self, row: Row) -> Any:
         value = number(row.label)
         text = row.label.strip() if isinstance(row.label, str) else None
         if text in self._exact and not self._are_places:

@@ -1,6 +1,8 @@
 """What a path holds. Light enough for the compose stage."""
 
+import os
 import posixpath
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -84,8 +86,11 @@ def walk(
     return files
 
 
-def image_path(table: Path, cell: object) -> Path:
-    return table.parent / str(cell).strip().replace("\\", "/")
+def image_name(table: Path, cell: object) -> str:
+    """Relative to the table's folder. macOS may have stored its accents in another form."""
+    name = str(cell).strip().replace("\\", "/")
+    forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return next((form for form in forms if os.path.exists(table.parent / form)), name)
 
 
 def referenced(path: Path, settings: DataSettings) -> list[str]:
@@ -96,7 +101,8 @@ def referenced(path: Path, settings: DataSettings) -> list[str]:
         for _, record in tables.read(table, settings.columns):
             if "image" not in record or ("text" in record and settings.format == "auto"):
                 break
-            image = posixpath.normpath(image_path(table.relative_to(path.parent), record["image"]))
+            name = image_name(table, record["image"])
+            image = posixpath.normpath(table.parent.relative_to(path.parent) / name)
             if not image.startswith(f"{path.name}/"):
                 folder = posixpath.dirname(image)
                 found.add(folder if folder.strip("./") else image)

@@ -43,14 +43,14 @@ class Reader:
         )
         if self.settings.outputs:
             samples = _with_outputs(samples, self.locate(self.settings.outputs))
-        labelled = None
+        first = None
         for sample in samples:
             rows = tuple(replace(row, label=self._labels.of(row)) for row in sample.rows)
-            labelled = rows[0].label is not None if labelled is None else labelled
-            if labelled != (rows[0].label is not None):
+            first = first or rows[0]
+            if (first.label is None) != (rows[0].label is None):
+                bare, other = (first, rows[0]) if first.label is None else (rows[0], first)
                 raise PlanforgeError(
-                    f"{sample.origin} has {'no' if labelled else 'a'} label, unlike the samples "
-                    "before it. Label all of them or none."
+                    f"{bare.origin} has no label, unlike {other.origin}. Label all samples or none."
                 )
             yield checked(replace(sample, rows=rows), self.signature)
 
@@ -139,7 +139,9 @@ class Reader:
                 group = record.get("group")
                 row = Row(origin, record.get("label"), None if group in (None, "") else str(group))
                 if images:
-                    yield images.encode(row, listing.image_path(file, record["image"]))
+                    yield images.encode(
+                        row, file.parent / listing.image_name(file, record["image"])
+                    )
                 elif texts:
                     yield texts.encode(row, record["text"].strip(), record.get("pair"))
 

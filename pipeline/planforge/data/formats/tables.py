@@ -95,8 +95,27 @@ def _read_delimited(path: Path, columns: ColumnSettings) -> Iterator[tuple[str, 
     lines = text_files.lines(path)
     start = list(itertools.islice(lines, _HEADER_LINES))
     skipped, delimiter, names, roles = _find_header(path, start, columns)
-    body = itertools.chain(start[skipped:], lines)
     literal = delimiter == "\t" and '"' not in start[skipped - 1]
+    return _records(
+        path, itertools.chain(start[skipped:], lines), skipped, delimiter, literal, names, roles
+    )
+
+
+def read_labelled_lines(path: Path, quoted: bool) -> Iterator[tuple[str, Record]]:
+    """A text, a tab and a label on each line, with no header."""
+    roles = {"text": 0, "label": 1}
+    return _records(path, text_files.lines(path), 0, "\t", not quoted, list(roles), roles)
+
+
+def _records(
+    path: Path,
+    body: Iterable[str],
+    skipped: int,
+    delimiter: str,
+    literal: bool,
+    names: list[str],
+    roles: dict[str, int],
+) -> Iterator[tuple[str, Record]]:
     rows = _split_at_tabs(body) if literal else _split_quoted(body, delimiter, path, skipped)
     stripped = (
         (f"{path.name}, line {skipped + number}", [cell.strip() for cell in cells])
@@ -111,7 +130,11 @@ def _read_delimited(path: Path, columns: ColumnSettings) -> Iterator[tuple[str, 
                 f"{origin} has {len(cells)} cells, but the header has {len(names)}. {fix}, and "
                 "remove lines that are not samples."
             )
-        yield origin, {role: cells[index] for role, index in roles.items()}
+        record = {role: cells[index] for role, index in roles.items()}
+        # Semicolons come with decimal commas. Elsewhere, "1,2" may be a list of labels.
+        if delimiter == ";" and re.fullmatch(r"[+-]?\d+,\d+", record.get("label", "")):
+            record["label"] = record["label"].replace(",", ".")
+        yield origin, record
 
 
 def _without_total(

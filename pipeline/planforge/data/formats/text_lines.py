@@ -16,8 +16,12 @@ def read(path: Path, settings: DataSettings) -> Iterator[tuple[str, tables.Recor
     if "\t" in first.strip() and tables.is_header(first.split("\t"), settings.columns):
         return tables.read(path, settings.columns)  # as a spreadsheet saves "tab-delimited text"
     start = [cells for _, cells in itertools.islice(_cells(path), _LINES_TO_JUDGE_BY)]
-    roles = _roles(path, list(zip(*start, strict=True)), settings.classes)
-    return ((origin, dict(zip(roles, cells, strict=True))) for origin, cells in _cells(path))
+    columns = list(zip(*start, strict=True))
+    if len(columns) == 2 and _is_labelled(path, columns, settings.classes):
+        return tables.read_labelled_lines(path, quoted=columns[1][0].startswith('"'))
+    return (
+        (origin, dict(zip(("text", "pair"), cells, strict=False))) for origin, cells in _cells(path)
+    )
 
 
 def _cells(path: Path) -> Iterator[tuple[str, list[str]]]:
@@ -34,16 +38,15 @@ def _cells(path: Path) -> Iterator[tuple[str, list[str]]]:
             yield origin, [cell.strip() for cell in cells]
 
 
-def _roles(path: Path, columns: Sequence[Sequence[str]], classes: Sequence[str]) -> list[str]:
-    if len(columns) < 2:
-        return ["text"]
+def _is_labelled(path: Path, columns: Sequence[Sequence[str]], classes: Sequence[str]) -> bool:
     names = {name.casefold() for name in classes}
-    first, second = (
-        all(cell.casefold() in names or label_values.number(cell) is not None for cell in column)
-        for column in columns
-    )
+
+    def is_label(cell: str) -> bool:
+        return cell.casefold() in names or label_values.number(cell) is not None
+
+    first, second = (2 * sum(is_label(cell.strip('"')) for cell in c) > len(c) for c in columns)
     if second and not first:
-        return ["text", "label"]
+        return True
     # Numbers in front may as well be ids.
     if first or _repeats(columns[0], words=1) or _repeats(columns[1], words=2):
         raise PlanforgeError(
@@ -51,7 +54,7 @@ def _roles(path: Path, columns: Sequence[Sequence[str]], classes: Sequence[str])
             "its columns looks like labels or ids, not texts. Add a first line that names them, "
             "such as `text`, tab, `label`, or `text`, tab, `text_pair`."
         )
-    return ["text", "pair"]
+    return False
 
 
 def _repeats(column: Sequence[str], words: int) -> bool:
