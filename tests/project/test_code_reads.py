@@ -32,6 +32,14 @@ def rows(native=None):
         pathlib.Path(scratch.name).read_bytes()
     yield from ({"x": row} for row in x)
 """
+METRIC = """
+import pathlib
+
+def score(outputs, labels):
+    with open("scores.log", "a") as log:
+        log.write("scored")
+    return float(pathlib.Path("weight").read_text())
+"""
 
 
 @pytest.fixture
@@ -85,13 +93,13 @@ def test_what_a_loader_reads(project, as_script):
 
 
 def test_what_a_gate_reads_counts_for_the_search_and_the_verdict(project):
-    metric = "def score(outputs, labels):\n    return float(open('weight').read())\n"
-    project.write("reading_metric.py", metric)
+    project.write("reading_metric.py", METRIC)
     project.write("weight", "1")
     check = {"metric": "custom", "function": "reading_metric:score"}
     project.write("conf/gate/default.yaml", {"checks": {"own": check}})
     project.build(["compose", "prepare", "calibrate"])
     recorded = {stage: json.loads(run(project, stage))["files"] for stage in ("tune", "validate")}
+    assert all(json.loads(slice_of(stage))["files"] == recorded[stage] for stage in recorded)
     project.write("weight", "2")
     project.build(["compose"])
     assert all(json.loads(slice_of(stage))["files"] != recorded[stage] for stage in recorded)

@@ -22,6 +22,7 @@ from planforge.project.workspace import Workspace
 
 _LIST = "reads.lock"
 _ENTRY = "what the code reads"  # in a slice's `files`
+_WRITTEN = "!"  # in the list, before a path that the code mentions because it writes there
 _PRODUCTS = ("build", "releases", "dvc.lock", _LIST)
 
 
@@ -46,7 +47,8 @@ class CodeReads:
     def completed(self, code: OwnCode, named: dict[str, str]) -> dict[str, str]:
         """`named`, the ids of the files that the config names, with an id of all the others."""
         named = {path: one for path, one in named.items() if path != _ENTRY}
-        paths = self._listed(code) | self._mentioned(code, named)
+        paths = {p for p in self._listed(code) if not p.startswith(_WRITTEN)}
+        paths |= self._mentioned(code, named)
         ids = {path: self._id(path) for path in sorted(paths)}
         return named | ({_ENTRY: digests.of_value(ids)} if ids else {})
 
@@ -54,11 +56,11 @@ class CodeReads:
     def recording(self, code: OwnCode, slice_file: Path) -> Iterator[None]:
         content = json.loads(slice_file.read_bytes())
         sources = {str(root / p) for p in content["files"] for root in self._roots if _is_code(p)}
-        with file_audit.recording(sources) as stamps:
+        with file_audit.recording(sources) as opened:
             try:
                 yield
             finally:  # a failed search has journalled trials too
-                read = self._remember(code, content["files"], dict(stamps))
+                read = self._remember(code, content["files"], opened)
         files = self.completed(code, content["files"])
         self._files.save()
         if any(stamp(path) != then for path, then in read.items()):
@@ -67,22 +69,26 @@ class CodeReads:
             records.write(slice_file, content | {"files": files})
 
     def _remember(
-        self, code: OwnCode, named: dict[str, str], stamps: file_audit.Stamps
-    ) -> file_audit.Stamps:
+        self, code: OwnCode, named: dict[str, str], opened: file_audit.Opened
+    ) -> dict[str, list[int] | None]:
         """Adds to the lists, as a run that reuses trials may not read everything again."""
         kept = {
             path: then
-            for path, then in stamps.items()
+            for path, then in opened.read.copy().items()
             if not self._is_ours(Path(path)) and (then is None or os.path.exists(path))
         }
-        whole = {
-            Path(self._spelt(self._absolute(p))) for p in {*named, *self._mentioned(code, named)}
-        }
+        mentioned = self._mentioned(code, named)
+        written = {p for p in mentioned if str(self._absolute(p)) in opened.written - kept.keys()}
+        whole = {Path(self._spelt(self._absolute(p))) for p in {*named, *mentioned - written}}
         spelt = {self._spelt(Path(path)) + "/" * path.endswith(os.sep) for path in kept}
         paths = {p for p in spelt if whole.isdisjoint((Path(p), *Path(p).parents))}
-        paths |= self._listed(code)
+        paths |= self._listed(code) | {_WRITTEN + path for path in written}
         folders = {Path(p) for p in paths if p.endswith("/") and not self._holds_project(p)}
-        paths = {p for p in paths if p.endswith("/") or Path(p).parent not in folders}
+        paths = {
+            p
+            for p in paths
+            if p.endswith("/") or Path(p).parent not in folders or _is_aside(Path(p))
+        }
         for file in self._lists if paths else ():
             known = FactCache(file).entries
             if known.get(code.key) != sorted(paths):
@@ -99,15 +105,18 @@ class CodeReads:
             for text in code.texts
             if self._files.is_there(text) and not self._holds_project(text)
         }
-        for source in filter(None, map(self._files.find, filter(_is_code, named))):
+        listed = self._listed(code)
+        helpers = [path for path in listed if not os.path.isabs(path)]
+        for source in filter(None, map(self._files.find, filter(_is_code, (*named, *helpers)))):
             for text in user_code.literals(source):
                 for path in (text, self._spelt(source.absolute().parent / text)):
                     if not os.path.isdir(self._absolute(path)) and self._files.is_there(path):
                         paths.add(path)
         return {
-            path.rstrip("/")
+            path
             for path in paths - named.keys()
-            if not (self._is_ours(self._absolute(path)) or file_audit.is_system(path))
+            if _WRITTEN + path not in listed
+            and not (self._is_ours(self._absolute(path)) or file_audit.is_system(path))
         }
 
     def _id(self, path: str) -> object:
@@ -119,8 +128,7 @@ class CodeReads:
         return {
             entry.name: by_name or entry.is_dir() or self._files.content_id(str(entry))
             for entry in entries
-            if not (entry.name.startswith((".", "__pycache__")) or entry.suffix == ".dvc")
-            and not (by_name and entry.name in _PRODUCTS)
+            if not _is_aside(entry) and not (by_name and entry.name in _PRODUCTS)
         }
 
     def _absolute(self, path: str) -> Path:
@@ -138,6 +146,11 @@ class CodeReads:
     def _is_ours(self, path: Path) -> bool:
         inside = self._spelt(path).partition("/")[0]
         return inside in (*_PRODUCTS, ".git", ".dvc") or path.is_relative_to(self._workspace.cache)
+
+
+def _is_aside(path: Path) -> bool:
+    """These come and go in a folder, and count only if they are opened."""
+    return path.name.startswith((".", "__pycache__")) or path.suffix == ".dvc"
 
 
 def _is_code(path: str) -> bool:
