@@ -23,7 +23,7 @@ def _run(stage: str, *names: str) -> None:
     workspace = Workspace()
     try:
         module = importlib.import_module(f"planforge_stages.{stage}")
-        with code_reads.recorded(workspace, stage, *names):
+        with code_reads.recorded(workspace, print, stage, *names):
             module.run(workspace, *names)
     finally:
         if stage == "serialize" and workspace.lost_release(*names):

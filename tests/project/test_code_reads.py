@@ -110,7 +110,7 @@ def test_a_file_that_changes_during_the_stage_is_read_again(project):
     project.write("conf/data/own.yaml", {"loader": "reading_loader:rows"})
     project.write("a", "early")
     project.build(["compose"])
-    with code_reads.recorded(Workspace(), "prepare", "main"):
+    with code_reads.recorded(Workspace(), print, "prepare", "main"):
         sys.path.insert(0, str(project.folder))
         __import__("reading_loader").rows()  # as PyTorch calls `forward`, not through our code
         project.write("a", "later on")

@@ -9,7 +9,7 @@ again; it is never taken from the cache by mistake.
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from planforge import user_code
@@ -27,14 +27,14 @@ _PRODUCTS = ("build", "releases", "dvc.lock", _LIST)
 
 
 def recorded(
-    workspace: Workspace, stage: str, name: str = ""
+    workspace: Workspace, note: Callable[[str], None], stage: str, name: str = ""
 ) -> contextlib.AbstractContextManager[None]:
     """To run a stage in."""
     file, kind = workspace.slice(stage, name), slices.RUN_CODE.get(stage)
     code = own_code(slices.read_slice(kind, file)) if kind else None
     if code is None or not code.is_python:
         return contextlib.nullcontext()
-    return CodeReads(workspace, UserFiles(workspace)).recording(code, file)
+    return CodeReads(workspace, UserFiles(workspace)).recording(code, file, note)
 
 
 class CodeReads:
@@ -53,7 +53,9 @@ class CodeReads:
         return named | ({_ENTRY: digests.of_value(ids)} if ids else {})
 
     @contextlib.contextmanager
-    def recording(self, code: OwnCode, slice_file: Path) -> Iterator[None]:
+    def recording(
+        self, code: OwnCode, slice_file: Path, note: Callable[[str], None]
+    ) -> Iterator[None]:
         content = json.loads(slice_file.read_bytes())
         sources = {str(root / p) for p in content["files"] for root in self._roots if _is_code(p)}
         with file_audit.recording(sources) as opened:
@@ -67,6 +69,10 @@ class CodeReads:
             files[_ENTRY] = "it changed while the stage ran"
         if files != content["files"]:
             records.write(slice_file, content | {"files": files})
+            note(
+                f"your code uses further files. Commit {_LIST} if it has changed, and run "
+                "`dvc repro` once more before the next `dvc pull` or `dvc checkout`."
+            )
 
     def _remember(
         self, code: OwnCode, named: dict[str, str], opened: file_audit.Opened
