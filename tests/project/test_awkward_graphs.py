@@ -99,6 +99,31 @@ def fixed_batch():
     return graphs.mlp(batch=5, width=64), {"x": X[:, :16]}
 
 
+def recurrent():
+    text = """g (float[N,64] x) => (float[N,64] y) {
+        steps = Reshape(x, shape)
+        time_first = Transpose<perm=[1,0,2]>(steps)
+        unused, last = GRU<hidden_size=8>(time_first, into, within)
+        state = Squeeze(last, zero)
+        repeated = Tile(state, eight)
+        y = MatMul(repeated, w)
+    }"""
+    weights = {"into": W[None, :24, :32], "within": W[None, :24, :8], "w": W}
+    return graphs.model(text, shape=[0, 2, 32], zero=[0], eight=[1, 8], **weights), {"x": X}
+
+
+def sequence():
+    text = """g (float[N,64] x) => (float[N,64] y) {
+        parts = SplitToSequence<axis=1>(x)
+        fewer = SequenceErase(parts)
+        first = SequenceAt(parts, zero)
+        more = SequenceInsert(fewer, first)
+        joined = ConcatFromSequence<axis=1>(more)
+        y = MatMul(joined, w)
+    }"""
+    return graphs.model(text, zero=0, w=W), {"x": X}
+
+
 def first_feed(model, data):
     feed = {}
     for value in model.graph.input:
@@ -122,6 +147,8 @@ CASES = (
     old_opset,
     odd_names,
     fixed_batch,
+    recurrent,
+    sequence,
 )
 
 

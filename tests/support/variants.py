@@ -26,14 +26,20 @@ CUDA = replace(BACKENDS["ort_cuda"].dialect, precisions=("fp32", "fp16"))
 CPU = BACKENDS["ort_cpu"].dialect
 
 
+def exported(folder, proto, **settings):
+    onnx.save(proto, folder / "source.onnx")
+    destination = Export(folder / "export")
+    export(ModelSettings(path=str(folder / "source.onnx"), **settings), Path, destination)
+    return destination
+
+
 class Calibrated:
     def __init__(self, folder, proto, data):
         self.folder = folder
         self._count = itertools.count()
-        onnx.save(proto, folder / "source.onnx")
         np.savez(folder / "data.npz", **data)
-        self.export = Export(folder / "export")
-        self.facts = export(ModelSettings(path=str(folder / "source.onnx")), Path, self.export)
+        self.export = exported(folder, proto)
+        self.facts = self.export.facts()
         (folder / "samples").mkdir()
         prepare(DataSettings(path=str(folder / "data.npz")), Path, self.export, folder / "samples")
         self.samples = SampleSet(folder / "samples" / "calibration")

@@ -43,6 +43,8 @@ class Analysis:
 
     def _result(self, node: ir.Node) -> Bounds:
         kind, inputs, of = queries.op(node), queries.present_inputs(node), self.of
+        if queries.is_noise_lookup(node):
+            return _ANY
         if kind in _SELECTING or (kind == "Resize" and _only_repeats(node)):
             return of(inputs[0])
         match kind:

@@ -75,7 +75,8 @@ def fold_constants(model: ir.Model) -> None:
 
 def _may_fold(node: ir.Node) -> bool | None:
     # Folding would undo quantization-aware training. None leaves the choice to the optimizer.
-    return False if queries.op(node) in ("QuantizeLinear", "DequantizeLinear", "") else None
+    is_kept = queries.op(node) in ("QuantizeLinear", "DequantizeLinear", "")
+    return False if is_kept or queries.is_noise_lookup(node) else None
 
 
 def name_nodes(model: ir.Model) -> None:
@@ -90,8 +91,8 @@ def name_nodes(model: ir.Model) -> None:
 def infer_types(model: ir.Model) -> None:
     name_nodes(model)
     declared_shapes.infer(model)
-    plugins = filter(queries.is_plugin, model.graph.all_nodes())
-    untyped = [value for node in plugins for value in node.outputs if value.type is None]
+    foreign = (node for node in model.graph.all_nodes() if not queries.op(node))
+    untyped = [value for node in foreign for value in node.outputs if value.type is None]
     for value in untyped:
         if dtype := _type_by_use(value, queries.opset(model), depth=8):
             value.dtype = dtype
@@ -100,7 +101,7 @@ def infer_types(model: ir.Model) -> None:
 
 
 def _type_by_use(value: ir.Value, opset: int, depth: int) -> ir.DataType | None:
-    """Inference stops at a plugin, but an op that reads its result may tie it to a known type."""
+    """Inference stops at an op of another domain, but a reader may tie its result to a type."""
     if value.dtype is not None or not depth:
         return value.dtype
     for node, index in value.uses():

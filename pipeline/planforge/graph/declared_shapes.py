@@ -26,12 +26,38 @@ def blank_unknown(model: ir.Model) -> None:
             value.shape = ir.Shape([None if _is_unknown(dim) else dim for dim in value.shape])
 
 
-def drop_if_wrong(model: ir.Model, inputs: Sequence[Mapping[str, Sequence[int]]]) -> None:
-    """Takes shapes that the model runs at. Making an input dynamic by hand leaves labels stale."""
-    if not all(_hold_at(model, shapes) for shapes in inputs):
+def drop_if_wrong(model: ir.Model, runs: Sequence[Mapping[str, Sequence[int]]]) -> None:
+    """Takes the shapes of the inputs and outputs in some runs.
+
+    Making an input dynamic by hand leaves labels stale, and an output is often labelled with its
+    input's `height` and `width`, whatever its own are.
+    """
+    mislabelled = [_blank_wrong_outputs(model, shapes) for shapes in runs]
+    if any(mislabelled) or not all(_hold_at(model, shapes) for shapes in runs):
         for value in _inner(model):
             value.shape = None
         infer(model)
+
+
+def _blank_wrong_outputs(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> bool:
+    sizes: dict[str, int] = {}
+    changed = False
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        label, found = value.shape, shapes[queries.name_of(value)]
+        if label is None:
+            continue
+        pairs = zip(label if len(label) == len(found) else (), found, strict=False)
+        dims = [dim if _fits(dim, size, sizes) else None for dim, size in pairs]
+        if None in dims or len(label) != len(found):
+            value.shape, changed = ir.Shape(dims or [None] * len(found)), True
+    return changed
+
+
+def _fits(dim: int | ir.SymbolicDim, size: int, sizes: dict[str, int]) -> bool:
+    """`sizes` gathers what each name has stood for."""
+    if isinstance(dim, int):
+        return dim == size
+    return not dim.value or sizes.setdefault(dim.value, size) == size
 
 
 def resolve_reshapes(model: ir.Model) -> None:
@@ -76,13 +102,9 @@ def _hold_at(model: ir.Model, inputs: Mapping[str, Sequence[int]]) -> bool:
     for value, shape in declared.items():
         value.shape = shape
     sizes: dict[str, int] = {}
-    for label, found in pairs:
-        for dim, size in zip(label or (), found or (), strict=False):
-            if not isinstance(size, int):
-                continue
-            if isinstance(dim, int):
-                if dim != size:
-                    return False
-            elif dim.value and sizes.setdefault(dim.value, size) != size:
-                return False
-    return True
+    return all(
+        _fits(dim, size, sizes)
+        for label, found in pairs
+        for dim, size in zip(label or (), found or (), strict=False)
+        if isinstance(size, int)
+    )

@@ -99,6 +99,8 @@ def traits(model: ir.Model) -> tuple[str, ...]:
     for node in nodes:
         if queries.is_plugin(node):
             found.add("plugins")
+        if queries.is_noise_lookup(node):
+            found.add("random")
         second = queries.input_at(node, 1)
         if queries.op(node) == "Conv" and second and second.shape and len(second.shape) == 3:
             found.add("conv1d")

@@ -9,11 +9,24 @@ from planforge.shapes.signature import Signature
 
 
 @dataclass(frozen=True)
+class RandomNode:
+    """A random op of the source, which the export has replaced by repeatable noise."""
+
+    name: str
+    op_type: str
+    generator: str  # the op that draws its numbers in a graph with real noise
+    parameters: dict[str, float]  # the generator's
+    table: str  # the constant that its stand-in reads
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     signature: Signature
     traits: tuple[str, ...]
     sha256: str
     source: dict[str, str]
+    random_nodes: tuple[RandomNode, ...] = ()
+    frozen_inputs: tuple[str, ...] = ()  # the source's inputs that are constants at their default
 
     def traits_with(self, fixed_dims: Collection[str]) -> tuple[str, ...]:
         """With the one that depends on the profiles."""

@@ -14,6 +14,11 @@ from planforge.graph.edit import Editor
 
 _ASIDE = "planforge.aside"
 _SMALL = 1024  # elements; the converter reads constants such as axes, but never weights
+_CONVERTER_ERRORS = (
+    RuntimeError,
+    onnx.version_converter.ConvertError,
+    onnx.shape_inference.InferenceError,
+)
 
 
 def convert(model: ir.Model, lowest: int, highest: int) -> ir.Model:
@@ -33,8 +38,10 @@ def convert(model: ir.Model, lowest: int, highest: int) -> ir.Model:
     with _without_weights(model) as weights:
         proto = ir.to_proto(model)
     try:
+        if current < 9 and any(queries.op(node) == "Scan" for node in model.graph.all_nodes()):
+            raise onnx.version_converter.ConvertError("its Scan would lose the batch axis.")
         converted = ir.from_proto(onnx.version_converter.convert_version(proto, target))
-    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+    except _CONVERTER_ERRORS as error:
         raise Refused(
             f"the model cannot be converted from opset {current} to {target}: {error}\n"
             f"Export it with opset {target}."

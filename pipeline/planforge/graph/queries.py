@@ -8,6 +8,7 @@ import onnx_ir as ir
 from planforge.io.frames import Array
 
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
+NOISE = "/equal_noise/"  # in the name of each node that stands in for a random op
 SHAPE_READERS = frozenset({"Shape", "Size"})
 # Ops that rearrange or select values without computing new ones.
 MOVEMENT = frozenset(
@@ -27,6 +28,19 @@ def is_plugin(node: ir.Node) -> bool:
     return not op(node) and node.domain not in ("ai.onnx.ml", "com.microsoft")
 
 
+def makes_noise(node: ir.Node) -> bool:
+    return NOISE in (node.name or "")
+
+
+def is_noise_lookup(node: ir.Node) -> bool:
+    """It looks constant, but becomes a random op again, so no pass may rely on its values."""
+    return op(node) == "Gather" and str(present_inputs(node)[0].name).endswith(f"{NOISE}table")
+
+
+def bodies(node: ir.Node) -> list[ir.Graph]:
+    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
 def opset(model: ir.Model) -> int:
     return model.opset_imports.get("", 0)
 
@@ -39,6 +53,11 @@ def name_of(item: ir.Node | ir.Value) -> str:
 
 def is_float(value: ir.Value) -> bool:
     return value.dtype is not None and value.dtype.is_floating_point()
+
+
+def is_fp32(value: ir.Value) -> bool:
+    """A sequence has its elements' dtype, and an optional output that is left out has no name."""
+    return value.type == ir.TensorType(ir.DataType.FLOAT) and bool(value.name)
 
 
 def present_inputs(node: ir.Node) -> list[ir.Value]:
@@ -81,13 +100,17 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
 
 
 def data_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """The nodes whose results depend on the values of the inputs, not just on their shapes."""
+    """The nodes whose results depend on the values of the inputs or on noise, not just on shapes.
+
+    Those that make the noise are left out, as it must be the same in every precision.
+    """
     data = {value for graph in model.graphs() for value in graph.inputs}
     for node in model.graph.all_nodes():
         reads_data = op(node) not in SHAPE_READERS and any(v in data for v in node.inputs)
-        if reads_data or op(node) in CONTROL_FLOW:
+        if reads_data or op(node) in CONTROL_FLOW or is_noise_lookup(node):
             data.update(node.outputs)
-            yield node
+            if not makes_noise(node):
+                yield node
 
 
 def made_by(value: ir.Value | None, op_type: str) -> ir.Node | None:

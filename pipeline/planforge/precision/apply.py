@@ -38,7 +38,9 @@ class Rewriter:
     def candidates(self, model: ir.Model, precision: str) -> list[ir.Node]:
         """The nodes that `precision` can apply to, in order."""
         if precision in FLOATS:
-            return [n for n in queries.data_nodes(model) if n.outputs[0].dtype == ir.DataType.FLOAT]
+            types = {ir.DataType.FLOAT, ir.DataType[PRECISIONS[precision].types[0]]}
+            nodes = queries.data_nodes(model)
+            return [n for n in nodes if any(value.dtype in types for value in n.outputs)]
         return [s.node for s in self._sites(model, precision) if not self._is_slight(s, precision)]
 
     def _is_slight(self, site: Site, precision: str) -> bool:

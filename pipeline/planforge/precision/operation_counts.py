@@ -9,6 +9,7 @@ from planforge.graph import queries
 from planforge.precision.registry import PRECISIONS
 
 HEAVY = frozenset("Conv ConvTranspose MatMul Gemm Einsum Attention LSTM GRU MatMulInteger".split())
+_FUSED = frozenset("Attention FusedConv FusedGemm FusedMatMul GemmFastGelu".split())
 _NAMES = {dtype: one.name for one in PRECISIONS.values() for dtype in one.types}
 
 
@@ -42,15 +43,14 @@ def shares(
     nodes = [
         node for node in queries.data_nodes(model) if queries.op(node) not in queries.CONTROL_FLOW
     ]
-    # Calibration cannot see into subgraphs, so a node there counts as much as its weights.
-    weights = {
-        node: work.get(queries.name_of(node))
-        or max(
-            (v.const_value.size for v in queries.present_inputs(node) if v.const_value), default=1
-        )
-        for node in nodes
-        if queries.op(node) in HEAVY
-    } or {n: 1 for n in nodes if n.op_type != "Cast" and queries.is_float(n.outputs[0])}
+    heavy = {node: _weight_count(node) for node in nodes if _is_heavy(node)}
+    # Calibration counts neither in subgraphs nor in other domains. A weight there is taken to be
+    # used as often as those that it did count.
+    counted = {node: work[node.name] for node in heavy if node.name and work.get(node.name)}
+    uses = sum(counted.values()) / sum(heavy[node] for node in counted) if counted else 1
+    weights = {node: counted.get(node, count * uses) for node, count in heavy.items()} or {
+        n: 1 for n in nodes if n.op_type != "Cast" and any(map(queries.is_float, n.outputs))
+    }
     totals: dict[str, float] = {}
     for node, weight in weights.items():
         name = _precision_of(node)
@@ -60,13 +60,27 @@ def shares(
     return {name: total / whole for name, total in sorted(totals.items())} or {"fp32": 1.0}
 
 
+def _is_heavy(node: ir.Node) -> bool:
+    return queries.op(node) in HEAVY or (node.domain == "com.microsoft" and node.op_type in _FUSED)
+
+
+def _weight_count(node: ir.Node) -> int:
+    """Of its largest constant operand, which may be quantized."""
+    operands = (_stored(value).const_value for value in queries.present_inputs(node))
+    return max([1, *(tensor.size for tensor in operands if tensor is not None)])
+
+
 def _precision_of(node: ir.Node) -> str:
     """A product is as low as its weight."""
-    value = queries.input_at(node, 1) if queries.op(node) in HEAVY else None
-    value = node.outputs[0] if value is None else value
+    value = queries.input_at(node, 1) if _is_heavy(node) else None
+    value = _stored(value or next(filter(queries.is_float, node.outputs), node.outputs[0]))
+    return _NAMES.get(value.dtype.name if value.dtype else "", "fp32")
+
+
+def _stored(value: ir.Value) -> ir.Value:
     while (producer := value.producer()) and queries.op(producer) in (
         "DequantizeLinear",
         "Transpose",
     ):
         value = queries.present_inputs(producer)[0]
-    return _NAMES.get(value.dtype.name if value.dtype else "", "fp32")
+    return value

@@ -2,36 +2,48 @@
 
 import functools
 import importlib.util
+import shutil
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from planforge.backends.protocol import ONNX_FILE
-from planforge.data.formats.synthetic import random_feed
 from planforge.data.settings import ImageSettings
 from planforge.errors import ConfigError, PlanforgeError
-from planforge.graph import cleanup, declared_shapes, files, input_types, interface, queries
-from planforge.graph.metadata import Export, ModelFacts
-from planforge.graph.reference import Reference, ReferenceFailed
+from planforge.graph import (
+    cleanup,
+    declared_shapes,
+    default_inputs,
+    files,
+    input_types,
+    interface,
+    noise,
+    opset,
+    queries,
+    widening,
+)
+from planforge.graph.metadata import Export, ModelFacts, RandomNode
+from planforge.graph.reference import Reference
 from planforge.io import digests, records
 from planforge.io.frames import Arrays
 from planforge.locating import Locate
-from planforge.losses import relative_error
 from planforge.rewrites import registry as rewrites
-from planforge.shapes.signature import Signature, format_shape
-from planforge.sources import onnx_file
+from planforge.shapes.signature import Signature
+from planforge.sources import comparing, onnx_file
+from planforge.sources.comparing import Run
 from planforge.sources.settings import ModelSettings
 from planforge.sources.source import Source
 
 _TOLERANCE = 1e-3
-# Sizes for the first axis, and for the other dynamic axes. Models that downsample need large ones.
-_SIZES = (((1, 16), (3, 32)), ((1, 224), (3, 256)), ((2, 4), (3, 4)))
-_ADVICE = "A size was probably traced as a constant: export again with that dimension dynamic."
-
-Check = tuple[Arrays, Arrays]
+_FP16_TOLERANCE = 0.02  # the source's own rounding is in the difference
+_UNFAITHFUL = (
+    "The graph does not compute what its source does. Look for state that changes between calls, "
+    "or for a branch on a tensor's values, which an exporter records only one side of."
+)
 
 
 def export(
@@ -41,11 +53,12 @@ def export(
     narrow = functools.partial(_narrow_inputs, settings, image or ImageSettings())
     with tempfile.TemporaryDirectory() as scratch:
         source = _fetch(settings, locate, Path(scratch))
-        signature, traits = _write(source, destination.graph, narrow)
+        facts = _write(source, destination.graph, settings.overridden_inputs, narrow)
         if settings.twin:
             twin = onnx_file.fetch(ModelSettings(path=settings.twin), locate, Path(scratch))
-            _check_twin(settings.twin, signature, *_write(twin, destination.twin, narrow))
-    facts = ModelFacts(signature, traits, digests.of_folder(destination.graph), source.origin)
+            kept = set(settings.overridden_inputs).intersection(default_inputs.names(twin.model))
+            found = _write(twin, destination.twin, kept, narrow)
+            _check_twin(settings.twin, facts.signature, found.signature, found.traits)
     records.write(destination.facts_file, facts)
     return facts
 
@@ -65,29 +78,76 @@ def _fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
 
 
 def _write(
-    source: Source, folder: Path, narrow: Callable[[Path], None]
-) -> tuple[Signature, tuple[str, ...]]:
+    source: Source, folder: Path, overridden: Collection[str], narrow: Callable[[Path], None]
+) -> ModelFacts:
     model = source.model
+    frozen = default_inputs.freeze(model, overridden)
     cleanup.normalize(model)
+    noisy, random_nodes = noise.noisy_outputs(model), tuple[RandomNode, ...]()
+    if noisy:
+        model = opset.convert(model, noise.OPSET, sys.maxsize)
+        random_nodes = noise.equalize(model)
+        cleanup.infer_types(model)
     has_plugins = any(map(queries.is_plugin, model.graph.all_nodes()))
-    checks = [] if has_plugins else _run_source(source, interface.signature(model))
-    if checks:  # what cannot be checked is not rewritten
-        declared_shapes.drop_if_wrong(
-            model, [{n: a.shape for n, a in feed.items()} for feed, _ in checks]
-        )
-        cleanup.fold_constants(model)
-        declared_shapes.resolve_reshapes(model)
-    signature = interface.signature(model)
-    files.save(model, folder)
-    exported = Reference(folder)
-    for feed, expected in checks:
-        shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in feed.items())
-        actual = exported.run(feed, f"{shapes} after export, though its source runs. {_ADVICE}")
-        _compare(signature, feed, expected, actual, shapes)
-    del exported
+    runs = [] if has_plugins else _runs(source, model, noisy, folder)
+    if runs:  # what cannot be checked is not rewritten
+        comparing.check_batch_is_dynamic(interface.signature(model), runs)
+        shapes = [{n: a.shape for n, a in (run.outputs | run.feed).items()} for run in runs]
+        declared_shapes.drop_if_wrong(model, shapes)
+        _save_simplified(model, runs, folder, is_traced=bool(source.sizes))
+    else:
+        _save(model, folder)
     narrow(folder)
     model = files.load(folder)
-    return interface.signature(model), interface.traits(model) + rewrites.traits(model)
+    traits = interface.traits(model) + rewrites.traits(model)
+    digest = digests.of_folder(folder)
+    return ModelFacts(
+        interface.signature(model), traits, digest, source.origin, random_nodes, frozen
+    )
+
+
+def _save(model: ir.Model, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)  # an earlier attempt's
+    files.save(model, folder)
+
+
+def _runs(source: Source, model: ir.Model, noisy: Collection[str], folder: Path) -> list[Run]:
+    """The source's own noise is never the same twice, so `noisy` outputs are `model`'s."""
+    signature = interface.signature(model)
+    if not noisy:
+        return comparing.generated_runs(source.run, signature, source.sizes)
+    _save(model, folder)
+    equalized = Reference(folder)
+
+    def run(feed: Arrays) -> Arrays:
+        return source.run(feed) | equalized.run(feed, "a generated input", list(noisy))
+
+    return comparing.generated_runs(run, signature, source.sizes)
+
+
+def _save_simplified(model: ir.Model, runs: list[Run], folder: Path, is_traced: bool) -> None:
+    """A step that fails or changes the outputs is left out, as the model is valid without it."""
+    attempts: list[tuple[Callable[[ir.Model], None], ...]] = [(_fold,), ()]
+    if widening.applies(model):
+        attempts.insert(0, (widening.widen, _fold))
+    for steps in attempts:
+        copy = model.clone(deep_copy=True)
+        try:
+            for step in steps:
+                step(copy)
+        except ir.passes.PassError:
+            continue
+        _save(copy, folder)
+        tolerance = _FP16_TOLERANCE if widening.widen in steps else _TOLERANCE
+        if not (found := comparing.differences(folder, runs, tolerance)):
+            return
+    by_size = is_traced and len(found) < len(runs)
+    raise PlanforgeError(f"{found[0]} {comparing.TRACED if by_size else _UNFAITHFUL}")
+
+
+def _fold(model: ir.Model) -> None:
+    cleanup.fold_constants(model)
+    declared_shapes.resolve_reshapes(model)
 
 
 def _narrow_inputs(settings: ModelSettings, image: ImageSettings, folder: Path) -> None:
@@ -107,50 +167,3 @@ def _check_twin(path: str, model: Signature, twin: Signature, traits: tuple[str,
     if sorted(described(model)) != sorted(described(twin)):
         problem = f"its inputs and outputs are {described(twin)}, not {described(model)}."
         raise ConfigError("model.twin", path, problem, "export it with the same names and types.")
-
-
-def _run_source(source: Source, signature: Signature) -> list[Check]:
-    rng = np.random.default_rng(0)
-    if source.sizes:
-        feeds = [random_feed(signature, sizes, rng) for sizes in source.sizes]
-        return [(feed, source.run(feed)) for feed in feeds]
-    best: list[Check] = []
-    for attempt in _SIZES:
-        checks = []
-        for first, rest in attempt:
-            sizes = {d: rest for s in signature.inputs for d in s.dims if isinstance(d, str)}
-            sizes |= {s.dims[0]: first for s in signature.inputs if s.dims and s.dims[0] in sizes}
-            feed = random_feed(signature, sizes, rng)
-            try:
-                checks.append((feed, source.run(feed)))
-            except ReferenceFailed:
-                continue
-        best = max(best, checks, key=len)
-        if len(best) == len(attempt):
-            break
-    return best
-
-
-def _compare(signature: Signature, feed: Arrays, expected: Arrays, actual: Arrays, at: str) -> None:
-    sizes = signature.sizes(feed)
-    for spec in signature.outputs:
-        ours, theirs = actual[spec.name], expected[spec.name]
-        declared = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in spec.dims]
-        contradicts = len(declared) == ours.ndim and any(
-            isinstance(dim, int) and dim != size
-            for dim, size in zip(declared, ours.shape, strict=True)
-        )
-        if contradicts or ours.shape != theirs.shape:
-            wanted = format_shape(declared if contradicts else theirs.shape)
-            raise PlanforgeError(
-                f"with {at}, output {spec.name!r} has shape {format_shape(ours.shape)} instead of "
-                f"{wanted}. {_ADVICE}"
-            )
-        # Generated inputs may be outside the model's domain. Real ones are checked later.
-        finite = np.isfinite(theirs)
-        error = relative_error(ours[finite].astype(np.float64), theirs[finite].astype(np.float64))
-        if not error <= _TOLERANCE:
-            raise PlanforgeError(
-                f"with {at}, the exported output {spec.name!r} differs from its source's by "
-                f"{error:.3g} (the limit is {_TOLERANCE}). {_ADVICE}"
-            )

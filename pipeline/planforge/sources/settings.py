@@ -28,6 +28,8 @@ class ModelSettings:
     """An ONNX file without plugin ops that computes the same, to serve as the reference."""
     input_types: dict[str, Literal["float16", "int32", "uint8"]] = field(default_factory=dict)
     """Narrower types for the engine's inputs. `uint8` folds `data.image`'s normalization in."""
+    overridden_inputs: list[str] = field(default_factory=list)
+    """Inputs with a default value that the samples set. Any other is frozen at its default."""
     module: str | None = None
     """For `torch`: `package.module:name` of an `nn.Module` class, or of a factory for one."""
     args: dict[str, Any] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from planforge.backends.protocol import Refused
-from planforge.graph import files, gemms, queries
+from planforge.graph import files, gemms, noise, queries
 from planforge.graph.metadata import Export
 from planforge.io import folders
 from planforge.precision import operation_counts
@@ -31,6 +31,7 @@ class VariantWriter:
     fixed_dims: Mapping[str, int] = field(default_factory=dict)
     kept_high: dict[str, str] | None = None  # an earlier winner's, in place of the ladder
     plain_gemms: bool = False  # see `Dialect.refits_transposed`
+    with_noise: bool = False  # real random ops, in place of the export's repeatable noise
 
     def recipe(self, knobs: Mapping[str, str]) -> Recipe:
         precision = knobs.get("precision", "fp32")
@@ -71,9 +72,12 @@ class VariantWriter:
             if (result := rewrite(model)).modified:
                 model, rewritten = result.model, True
         heirs = lineage.heirs(pinned, model)
-        keep_fp32 = tuple(str(value.name) for node in heirs for value in node.outputs)
+        keep_fp32 = tuple(value.name for node in heirs for value in node.outputs if value.name)
         if recipe.precision == "int8" and rewriter.dialect.quantization == "unsigned":
             integer_products.fuse_biases(model)
+        if self.with_noise and (random_nodes := self.export.facts().random_nodes):
+            noise.restore(model, random_nodes)
+            rewritten = True
         if queries.opset(model) == exported_opset and not rewritten:
             folders.link_files(self.export.graph, folder)
         else:

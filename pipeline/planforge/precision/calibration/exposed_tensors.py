@@ -23,10 +23,8 @@ class _Taps:
     def collect(self, graph: ir.Graph) -> dict[ir.Value, str]:
         found: dict[ir.Value, str] = {}
         for node in list(graph):
-            found |= {v: v.name for v in node.outputs if v.dtype == _FLOAT and v.name}
-            bodies = [
-                a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH
-            ]
+            found |= {v: queries.name_of(v) for v in node.outputs if queries.is_fp32(v)}
+            bodies = queries.bodies(node)
             if queries.op(node) == "If":
                 found |= self._lift_from_branches(node, bodies)
             elif queries.op(node) == "Loop":
@@ -70,7 +68,7 @@ class _Taps:
             return self._lift_peaks(node, body)
         lifted = {}
         inner = self.collect(body) | {
-            v: queries.name_of(v) for v in body.inputs if v.dtype == _FLOAT
+            v: queries.name_of(v) for v in body.inputs if queries.is_fp32(v)
         }
         for value, name in inner.items():
             earlier = ir.val(self._editor.fresh("tap"), _FLOAT, [None])

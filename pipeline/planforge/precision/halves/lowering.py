@@ -103,6 +103,9 @@ class _Lowering:
             value = node.inputs[index]
             assert value is not None
             node.replace_input_with(index, self.twin(value))
+        for value in node.outputs:
+            if not value.name:  # left out, but still of the node's type
+                value.type = None
         for index in outputs:
             self._restore(node, node.outputs[index])
 
@@ -116,7 +119,7 @@ class _Lowering:
             found = {
                 index: formals[min(index, len(formals) - 1)]
                 for index, value in enumerate(values)
-                if value is not None and value.type == ir.TensorType(_FLOAT)
+                if value is not None and queries.is_fp32(value)
             }
             return {index: variable for index, variable in found.items() if variable}
 
