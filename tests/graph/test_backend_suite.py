@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -141,4 +142,7 @@ def test_every_case_is_the_same_or_refused(tmp_path):
                 done += check(folder, *passed)
             except Exception as error:
                 failures[case.name] = repr(error)[:300]
+    print(Counter(done))
     assert not failures
+    # Refusing is no way to pass. Most refusals are of ops that are newer than opset 23.
+    assert min(map(done.count, ("export", "down", "up", "fp16", "int8"))) > 1400, Counter(done)

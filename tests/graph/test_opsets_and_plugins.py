@@ -42,6 +42,13 @@ def converted(proto, target):
         (11, 17, "y = Softmax<axis=1>(x)"),
         (18, 17, "y = ReduceMean(x, axes)"),
         (18, 17, "a, b = Split<axis=1, num_outputs=2>(x)  y = Mul(a, b)"),
+        (18, 17, "a, b = Split<axis=0, num_outputs=2>(x)  y = Concat<axis=0>(b, a)"),
+        (22, 17, "y = Mish(x)"),
+        (
+            23,
+            17,
+            'a,"","",s = Attention<q_num_heads=1, kv_num_heads=1>(x, x, x)  y = Squeeze(s, axes)',
+        ),
         (20, 17, 'g = Gelu(x)  y = Gelu<approximate="tanh">(g)'),
         (21, 17, "y = GroupNormalization<num_groups=2>(x, gain, gain)"),
         (23, 17, "y = RMSNormalization(x, gain)"),
@@ -52,16 +59,24 @@ def test_conversion_keeps_the_outputs(source, target, body):
     text = f"g (float[N,4,4] x) => (float[N,A,B] y) {{ {body} }}"
     proto, feed = (
         graphs.model(text, source, axes=[1], gain=graphs.normal(4)),
-        {"x": graphs.normal(2, 4, 4)},
+        {"x": graphs.normal(3, 4, 4)},
     )
     expected = graphs.run(proto, feed)["y"]
     np.testing.assert_allclose(graphs.run(converted(proto, target), feed)["y"], expected, atol=1e-5)
 
 
-def test_what_an_old_opset_cannot_say_is_refused_by_name():
-    text = "g (float[N,4] x, int64[1] axes) => (float[A,B] y) { y = ReduceMax(x, axes) }"
-    with pytest.raises(Refused, match=r"'y_node' \(ReduceMax\).*opset 17.*not constant"):
-        converted(graphs.model(text, 18), 17)
+@pytest.mark.parametrize(
+    ("body", "why"),
+    [
+        ("y = ReduceMax(x, axes)", "not constant"),
+        ('y = Pad<mode="wrap">(x, pads)', "mode to wrap"),
+        ("b = Cast<to=9>(x)  m = ReduceMax(b)  y = Cast<to=1>(m)", r"tensor\(bool\)"),
+    ],
+)
+def test_what_an_old_opset_cannot_say_is_refused_by_name(body, why):
+    text = f"g (float[N,4] x, int64[1] axes) => (float[A,B] y) {{ {body} }}"
+    with pytest.raises(Refused, match=rf"'._node' \((ReduceMax|Pad)\).*opset 17.*{why}"):
+        converted(graphs.model(text, 20, pads=[0, 1, 0, 1]), 17)
 
 
 def with_middle(op):

@@ -8,7 +8,7 @@ from planforge.errors import ConfigError, PlanforgeError
 from planforge.graph import cleanup, files, queries
 from planforge.losses import relative_error
 from support import graphs
-from support.variants import CPU, Calibrated, exported
+from support.variants import CPU, TYPED, Calibrated, exported
 
 W = graphs.normal(32, 32, scale=0.2)
 
@@ -25,6 +25,16 @@ def test_a_batch_that_is_flattened_into_one_row_is_refused(tmp_path, declared):
     text = f"g (float[N,4] x) => (float[{declared}] y) {{ y = Reshape(x, shape) }}"
     with pytest.raises(PlanforgeError, match=r"\[1, 12\] instead of.*traced as a constant"):
         exported(tmp_path, graphs.model(text, shape=[1, -1]))
+
+
+def test_checking_the_labels_leaves_a_scans_batch_dynamic(tmp_path):
+    text = """g (float[N,32] start, float[N,4,32] x) => (float[N,32] y) {
+        y = Scan<num_scan_inputs=1, scan_input_axes=[1], body = step (float[N,32] a, float[N,32] b)
+            => (float[N,32] sum) { h = MatMul(a, w)  sum = Add(h, b) }>(start, x)
+    }"""
+    model, feed = graphs.model(text, w=W), {"start": W[:5], "x": graphs.normal(5, 4, 32)}
+    actual = graphs.run(exported(tmp_path, model).graph / "model.onnx", feed)["y"]
+    np.testing.assert_allclose(actual, graphs.run(model, feed)["y"], atol=1e-5)
 
 
 def test_folding_that_changes_the_outputs_is_left_out(tmp_path, monkeypatch):
@@ -80,7 +90,7 @@ def test_products_after_an_op_of_another_domain(tmp_path):
     proto = graphs.model(text, qkv=np.tile(W, 3), bias=graphs.normal(96), w=W)
     proto.opset_import.add(domain="com.microsoft", version=1)
     model = Calibrated(tmp_path, proto, {"x": graphs.normal(24, 8, 32)})
-    for precision in ("fp16", "int8"):
-        variant, _ = model.variant(CPU, precision=precision)
+    for dialect, precision in ((CPU, "fp16"), (CPU, "int8"), (TYPED, "int8")):
+        variant, _ = model.variant(dialect, precision=precision)
         assert variant.precision_share == pytest.approx({"fp32": 0.6, precision: 0.4})
     assert queries.is_fp32(files.load(model.export.graph).graph[0].outputs[0])

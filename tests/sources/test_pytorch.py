@@ -8,6 +8,7 @@ import pytest
 
 import planforge
 from planforge.errors import PlanforgeError
+from planforge.project.workspace import Workspace
 from support import graphs
 from support.projects import Project
 
@@ -39,6 +40,10 @@ class BakedIn(Net):
 class Branching(Net):
     def forward(self, x):
         return self.layers(x) * (2 if x.shape[0] > 1 else 1)
+
+class Noisy(Net):
+    def forward(self, x):
+        return self.layers(x + torch.randn_like(x))
 """
 
 
@@ -84,6 +89,12 @@ def test_a_module_and_its_checkpoint_reach_a_release_with_the_same_bytes(
 def test_a_baked_in_batch_size_fails_at_export(project, module):
     with pytest.raises(PlanforgeError, match=r"baked in|traced as a constant|cannot export"):
         use(project, module).build(["compose", "export"])
+
+
+def test_a_module_that_draws_noise_is_exported(project):
+    use(project, "Noisy").build(["compose", "export"])
+    [node] = Workspace(project.folder).export("main").facts().random_nodes
+    assert node.generator == "RandomNormalLike"
 
 
 class Trap:

@@ -97,6 +97,8 @@ def _hold_at(model: ir.Model, inputs: Mapping[str, Sequence[int]]) -> bool:
     declared = {value: value.shape for value in (*checked, *model.graph.outputs)}
     for value in declared:
         value.shape = ir.Shape(inputs[str(value.name)]) if value.is_graph_input() else None
+    # Inference writes this run's sizes into the inputs of a Scan's body too.
+    declared |= {value: value.shape for graph in model.graph.subgraphs() for value in graph.inputs}
     infer(model)
     pairs = [(declared[value], value.shape) for value in checked]
     for value, shape in declared.items():

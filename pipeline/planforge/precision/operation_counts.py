@@ -8,8 +8,11 @@ import onnx_ir as ir
 from planforge.graph import queries
 from planforge.precision.registry import PRECISIONS
 
-HEAVY = frozenset("Conv ConvTranspose MatMul Gemm Einsum Attention LSTM GRU MatMulInteger".split())
+HEAVY = frozenset(
+    "Conv ConvTranspose MatMul Gemm Einsum Attention LSTM GRU RNN MatMulInteger".split()
+)
 _FUSED = frozenset("Attention FusedConv FusedGemm FusedMatMul GemmFastGelu".split())
+_RESTORING = ("DequantizeLinear", "Transpose")
 _NAMES = {dtype: one.name for one in PRECISIONS.values() for dtype in one.types}
 
 
@@ -25,7 +28,7 @@ def multiply_accumulates(node: ir.Node, shape_of: Callable[[ir.Value], tuple[int
             return results * first[0]
         case "Attention":
             return 2 * results * second[-2]
-        case "LSTM" | "GRU":
+        case "LSTM" | "GRU" | "RNN":
             return math.prod(first[:2]) * sum(map(math.prod, others))
     return results * math.prod(first[-1:])
 
@@ -66,21 +69,19 @@ def _is_heavy(node: ir.Node) -> bool:
 
 def _weight_count(node: ir.Node) -> int:
     """Of its largest constant operand, which may be quantized."""
-    operands = (_stored(value).const_value for value in queries.present_inputs(node))
+    operands = (_behind(v, "QuantizeLinear").const_value for v in queries.present_inputs(node))
     return max([1, *(tensor.size for tensor in operands if tensor is not None)])
 
 
 def _precision_of(node: ir.Node) -> str:
     """A product is as low as its weight."""
     value = queries.input_at(node, 1) if _is_heavy(node) else None
-    value = _stored(value or next(filter(queries.is_float, node.outputs), node.outputs[0]))
+    value = _behind(value or next(filter(queries.is_float, node.outputs), node.outputs[0]))
     return _NAMES.get(value.dtype.name if value.dtype else "", "fp32")
 
 
-def _stored(value: ir.Value) -> ir.Value:
-    while (producer := value.producer()) and queries.op(producer) in (
-        "DequantizeLinear",
-        "Transpose",
-    ):
-        value = queries.present_inputs(producer)[0]
+def _behind(value: ir.Value, *op_types: str) -> ir.Value:
+    """`value` before it was dequantized, transposed or put through one of `op_types`."""
+    while (node := value.producer()) and queries.op(node) in (*_RESTORING, *op_types):
+        value = queries.present_inputs(node)[0]
     return value

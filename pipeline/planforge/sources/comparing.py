@@ -43,6 +43,9 @@ def generated_runs(
             sizes = {d: rest for s in signature.inputs for d in s.dims if isinstance(d, str)}
             sizes |= {s.dims[0]: first for s in signature.inputs if s.dims and s.dims[0] in sizes}
             feed = random_feed(signature, sizes, rng)
+            # A lone integer may be a step, and ONNX Runtime dies of dividing by a step of 0.
+            lone = (name for name, a in feed.items() if a.size == 1 and a.dtype.kind == "i")
+            feed |= {name: np.ones_like(feed[name]) for name in lone}
             try:
                 runs.append(Run(feed, run(feed)))
             except ReferenceFailed:

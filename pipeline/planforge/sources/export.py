@@ -131,11 +131,11 @@ def _save_simplified(model: ir.Model, runs: list[Run], folder: Path, is_traced: 
     if widening.applies(model):
         attempts.insert(0, (widening.widen, _fold))
     for steps in attempts:
-        copy = model.clone(deep_copy=True)
+        copy = model.clone()
         try:
             for step in steps:
                 step(copy)
-        except ir.passes.PassError:
+        except (RuntimeError, ValueError):
             continue
         _save(copy, folder)
         tolerance = _FP16_TOLERANCE if widening.widen in steps else _TOLERANCE
