@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from planforge.data import frozen_inputs
 from planforge.data.batches import batching, layout_probing
 from planforge.data.batches.layout import Layout, find_mask
 from planforge.data.formats.readers import Reader
@@ -29,7 +30,7 @@ def prepare(
 ) -> dict[str, SetFacts]:
     signature, reference = export.facts().signature, Reference(export.runnable)
     spool = SampleFile(folder / "all.bin")
-    named = _spool(Reader(settings, locate, signature), spool)
+    named = _spool(Reader(settings, locate, signature), spool, export.facts().frozen_inputs)
     layout = find_mask(settings.mask, signature, next(iter(spool)))
     keys, rows = zip(*((split.keys(s, layout), len(s.rows)) for s in spool), strict=True)
     sets = named or split.assign(keys, rows, settings.seed, settings.calibration_samples)
@@ -63,7 +64,9 @@ def prepare(
     return facts
 
 
-def _spool(reader: Reader, spool: SampleFile) -> dict[str, list[int]] | None:
+def _spool(
+    reader: Reader, spool: SampleFile, frozen: tuple[str, ...]
+) -> dict[str, list[int]] | None:
     """Reads the user's files once. Returns the positions in each set, if the user named them."""
     paths: dict[str, str | None] = {**reader.settings.sample_paths()} or {"data.path": None}
     sets: dict[str, list[int]] = {}
@@ -72,7 +75,7 @@ def _spool(reader: Reader, spool: SampleFile) -> dict[str, list[int]] | None:
     def samples() -> Iterator[Sample]:
         for key, path in paths.items():
             members = sets[key.rpartition(".")[2]] = []
-            for sample in reader.read(path):
+            for sample in frozen_inputs.refuse(reader.read(path), frozen):
                 members.append(next(positions))
                 yield sample
             if not members:

@@ -26,6 +26,7 @@ class Sample:
     batched: tuple[str, ...] = ()  # the inputs along whose first axis it can be stacked
     expected: Arrays = field(default_factory=dict)
     pad_values: dict[str, int] = field(default_factory=dict)  # 0 unless named here
+    array_names: tuple[str, ...] = ()  # all that its file holds, inputs or not
 
     @property
     def origin(self) -> str:

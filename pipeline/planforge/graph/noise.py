@@ -165,7 +165,7 @@ class _Replacement:
         levels = (np.random.default_rng(self._seed).permutation(_TABLE) + 0.5) / _TABLE
         if "Normal" in self._record.generator:
             normal = np.array([NormalDist().inv_cdf(level) for level in levels])
-            return (get("mean", 0) + get("scale", 1) * normal).astype(np.float32)
+            return np.asarray(get("mean", 0) + get("scale", 1) * normal, np.float32)
         return np.asarray(get("low", 0) + (get("high", 1) - get("low", 0)) * levels, np.float32)
 
     def _op(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:

@@ -5,7 +5,7 @@ import io
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,11 +13,12 @@ from ruamel.yaml import YAML
 
 from planforge.config.compose import Composer, assign, template_folder
 from planforge.config.params import TAKE_MAPPINGS, Overrides
+from planforge.data import frozen_inputs
 from planforge.data.formats import listing
 from planforge.data.formats.readers import Reader
 from planforge.data.settings import DataSettings
 from planforge.errors import PlanforgeError
-from planforge.graph import cleanup, files, interface
+from planforge.graph import cleanup, default_inputs, files, interface
 from planforge.project import commands, proposal
 from planforge.project.composing import Project
 from planforge.project.workspace import Workspace
@@ -100,7 +101,7 @@ class Init:
             groups[group] = _OWN
 
         groups: dict[str, str] = {}
-        signature = _signature(self.model) if self.model else None
+        signature, frozen = _interface(self.model) if self.model else (None, ())
         if self.data:
             kind = self._survey(self.data)
             path = proposal.project_path(self.data, self.folder)
@@ -109,10 +110,8 @@ class Init:
                 self.note("check the resizing and normalization in conf/data/own.yaml")
         if not (self.model and signature):
             return groups
-        write(
-            "model",
-            proposal.model_config(proposal.project_path(self.model, self.folder), signature),
-        )
+        location = proposal.project_path(self.model, self.folder)
+        write("model", proposal.model_config(location, signature))
         if not self.data:
             write("data", proposal.random_data_config(signature))
             self.note("no --data was given, so conf/data/own.yaml uses random inputs")
@@ -125,6 +124,12 @@ class Init:
         )
         reader = Reader(data, self._locate, signature)
         paths = data.sample_paths().values() or [None]
+        samples = (sample for path in paths for sample in reader.read(path)) if frozen else ()
+        if overridden := sorted({n for s in samples for n in frozen_inputs.set_by(s, frozen)}):
+            signature, _ = _interface(self.model, overridden)
+            reader = replace(reader, signature=signature)
+            listed = f"overridden_inputs: [{', '.join(map(proposal.quoted, overridden))}]\n"
+            write("model", proposal.model_config(location, signature) + listed)
         write(
             "profile",
             proposal.profile_config(signature, (s for p in paths for s in reader.read(p))),
@@ -196,10 +201,12 @@ class Init:
                 self.note("git could not commit. Commit the new files before you use `dvc exp`.")
 
 
-def _signature(path: Path) -> Signature:
+def _interface(path: Path, overridden: Collection[str] = ()) -> tuple[Signature, tuple[str, ...]]:
+    """With the inputs that are frozen at their default values."""
     model = files.load(path)
+    frozen = default_inputs.freeze(model, overridden)
     cleanup.normalize(model)
-    return interface.signature(model)
+    return interface.signature(model), frozen
 
 
 def _is_tracked_by_git(folder: Path) -> bool:

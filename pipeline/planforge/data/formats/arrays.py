@@ -56,7 +56,7 @@ def ready_batch(arrays: Mapping[str, Array], origin: str, signature: Signature) 
         for i in range(count)
     )
     expected = {name: array[None] if batched else array for name, array in saved.items()}
-    return Sample(feed, rows, batched, expected)
+    return Sample(feed, rows, batched, expected, array_names=tuple(arrays))
 
 
 def _is_npy(path: Path) -> bool:
@@ -131,7 +131,7 @@ def _rows(
         row = _row(f"{origin}, sample {index}", {k: s.next_row() for k, s in extras.items()})
         outputs = {name: stream.next_row() for name, stream in saved.items()}
         expected = {name: array[None] if batched else array for name, array in outputs.items()}
-        yield Sample(feed | shared, (row,), tuple(batched), expected)
+        yield Sample(feed | shared, (row,), tuple(batched), expected, array_names=tuple(streams))
 
 
 def _row(origin: str, extras: Mapping[str, Any]) -> Row:
