@@ -121,7 +121,10 @@ def test_every_knob_value_builds(bench):
     """Those of TensorRT's that need files which its wheels lack are left out."""
     knobs = runtimes.require(bench.backend, to_run=False).knobs
     numbers = {"workspace_mb": "256", "aux_streams": "2", "threads": "1", "memory_limit_mb": "2048"}
+    numbers |= {"timing_iterations": "2", "max_tactics": "4", "tiling_l2_mb": "8"}
+    numbers |= {"builder_threads": "2"}
     skipped = {"cudnn", "cublas", "cublas_lt", "version_compatible", "refittable", "strip_weights"}
+    skipped.add("require_timing_cache")  # a case of the contract gives it one
     chosen = {"optimization_level": "1", "compute_capability": "89"}
     changes = {}
     for knob in knobs:

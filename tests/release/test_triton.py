@@ -132,7 +132,44 @@ def test_every_profile_is_served_with_a_cuda_graph(release):
     [group] = config.instance_group
     assert (group.kind, list(group.gpus), list(group.profile)) == (group.KIND_GPU, [1], ["0", "1"])
     graph_specs = config.optimization.cuda.graph_spec
-    assert [(g.batch_size, list(g.input[IDS].dim)) for g in graph_specs] == [(8, [8]), (2, [32])]
+    every_batch = [(size, [length]) for length in (8, 32) for size in range(1, 9)]
+    assert [(g.batch_size, list(g.input[IDS].dim)) for g in graph_specs] == every_batch
+
+
+def test_a_long_range_of_batches_gets_a_bounded_number_of_graphs(release):
+    profiles = [profile("main", (2, 100, 512), (8, 8, 8))]
+    config, _ = serve(relabel(release, "tensorrt", options={"cuda_graph": "on"}, profiles=profiles))
+    sizes = [spec.batch_size for spec in config.optimization.cuda.graph_spec]
+    assert sizes == [*range(2, 34), 100, 512]
+
+
+def test_a_profile_that_triton_could_not_load_is_left_out(release):
+    profiles = [profile("many", (16, 16, 32), (8, 8, 8)), profile("few", (2, 4, 8), (8, 8, 8))]
+    relabel(release, "tensorrt", options={"cuda_graph": "on"}, profiles=profiles)
+    with pytest.raises(PlanforgeError, match=r"names profile '0'. Use 1\."):
+        serve(release, 'max_batch_size: 4 instance_group { profile: "0" }')
+    with pytest.raises(PlanforgeError, match="no profile takes a batch of 1"):
+        serve(release, "max_batch_size: 1")
+    config, notes = serve(release, "max_batch_size: 4")
+    assert list(config.instance_group[0].profile) == ["1"]
+    assert [spec.batch_size for spec in config.optimization.cuda.graph_spec] == [2, 3, 4]
+    assert "'many' is left out" in notes[-1]
+
+
+def test_a_plugin_that_triton_would_not_register_is_refused(release):
+    manifest = json.loads((relabel(release, "tensorrt") / "manifest.json").read_text())
+    manifest["backend"]["plugins"] = ["plugins/libp.so"]
+    (release / "plugins").mkdir()
+
+    def serve_with(symbols):
+        (release / "plugins/libp.so").write_bytes(symbols)
+        manifest["files"]["plugins/libp.so"] = digests.of_file(release / "plugins/libp.so")
+        (release / "manifest.json").write_text(json.dumps(manifest))
+        return serve(release)
+
+    with pytest.raises(PlanforgeError, match=r"libp.so registers nothing"):
+        serve_with(b"getCreators\0")
+    assert "plugins=" in serve_with(b"getCreators\0getPluginRegistry\0")[1][-1]
 
 
 def test_a_fixed_batch_is_not_batched(release):

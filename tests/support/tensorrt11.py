@@ -26,15 +26,15 @@ def add_build_routes(monkeypatch, library, keeps_route=True):
     """Returns a list that gets the route of each build that reaches the compiler."""
     trt, held, built = library.trt, {}, []
     names = {entry["option"] for entry in json.loads(DATABASE)["tuner_options"]}
-    real_build = trt.Builder.build_serialized_network
+    real_build = trt.Builder.build_serialized_network_to_stream
 
-    def build(builder, network, config):
+    def build(builder, network, config, writer):
         route = held.pop(id(config), "")
         if any(token.partition("=")[0] not in names for token in route.split()):
             library.logger.log(trt.ILogger.ERROR, "invalid build route")
-            return None
+            return False
         built.append(route)
-        return real_build(builder, network, config)
+        return real_build(builder, network, config, writer)
 
     route = property(
         lambda config: held.get(id(config), ""),
@@ -42,5 +42,5 @@ def add_build_routes(monkeypatch, library, keeps_route=True):
     )
     monkeypatch.setattr(trt.IBuilderConfig, "all_build_routes", DATABASE)
     monkeypatch.setattr(trt.IBuilderConfig, "build_route", route)
-    monkeypatch.setattr(trt.Builder, "build_serialized_network", build)
+    monkeypatch.setattr(trt.Builder, "build_serialized_network_to_stream", build)
     return built

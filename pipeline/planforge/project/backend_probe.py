@@ -57,6 +57,11 @@ def _describe(worker: Worker, device: int) -> BackendInfo:
     return replace(info, knobs=(*registry.knobs(info.dialect), *info.knobs))
 
 
+def _has_gpu() -> bool:
+    """Even one whose driver does not answer, which is when a user most needs to be told."""
+    return hardware.driver_version() != "unknown" or os.path.exists("/dev/nvidiactl")
+
+
 class Prober:
     """Probes take seconds, so each is remembered until the machine or the installation changes."""
 
@@ -64,14 +69,25 @@ class Prober:
         self._facts = FactCache(cache / "backends.json" if cache else None)
         self._machine = [hardware.inventory(), [os.environ.get(v) for v in _ENVIRONMENT], code]
         self._this_run: dict[str, Probe] = {}
+        self._said: set[str] = set()
 
     def choose(self, settings: BackendSettings) -> Probe:
         """The named backend, working or not. For `auto`, the first that works."""
+        passed_over = []
         for name in BACKENDS if settings.name == "auto" else [settings.name]:
             found = self._probe(name, settings, settings.devices[0])
             if not found.problem:
+                if settings.prefix or _has_gpu():
+                    self._explain(passed_over)
                 return replace(found, problem=self._odd_device(found, settings))
+            passed_over.append(found)
         return found
+
+    def _explain(self, passed_over: list[Probe]) -> None:
+        for one in passed_over:
+            if (line := f"backend=auto passed over {one.name}: {one.problem}") not in self._said:
+                self._said.add(line)
+                print(line, file=sys.stderr)
 
     def _odd_device(self, first: Probe, settings: BackendSettings) -> str:
         assert first.info

@@ -1,6 +1,7 @@
 """Other libraries' GPU arrays, seen in place through DLPack or the CUDA array interface."""
 
 import ctypes
+import importlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from planforge.io.frames import Array
 _ON_CUDA = (2, 13)  # DLPack's device types: plain and managed memory
 _KINDS = {0: "int", 1: "uint", 2: "float"}
 _BOOL = 6
+_OF_ML_DTYPES = {4: "bfloat16", 10: "float8_e4m3fn"}  # weights may have these
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -56,12 +58,21 @@ def view(array: Any, stream: int | None) -> Array | DeviceArray:
 def from_capsule(capsule: object) -> DeviceArray:
     """The capsule is kept, not consumed, so its own destructor releases the tensor."""
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-    if tensor.code not in (*_KINDS, _BOOL) or tensor.lanes != 1:
-        raise PlanforgeError("a device array has a type that NumPy lacks. Convert it first.")
-    dtype = np.dtype("bool" if tensor.code == _BOOL else f"{_KINDS[tensor.code]}{tensor.bits}")
+    dtype = _type_of(tensor)
     shape = tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
     _check_dense(shape, tensor.strides[: tensor.rank] if tensor.strides else ())
     return DeviceArray((tensor.data or 0) + tensor.offset, shape, dtype, capsule)
+
+
+def _type_of(tensor: _Tensor) -> np.dtype[Any]:
+    if tensor.code not in (*_KINDS, _BOOL, *_OF_ML_DTYPES) or tensor.lanes != 1:
+        raise PlanforgeError("a device array has a type that NumPy lacks. Convert it first.")
+    if name := _OF_ML_DTYPES.get(tensor.code):
+        try:
+            return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        except ImportError:
+            raise PlanforgeError(f"a device array is {name}. Install ml_dtypes for it.") from None
+    return np.dtype("bool" if tensor.code == _BOOL else f"{_KINDS[tensor.code]}{tensor.bits}")
 
 
 def _check_dense(shape: tuple[int, ...], strides: Sequence[int]) -> None:

@@ -15,17 +15,17 @@ from planforge.backends.protocol import (
     Session,
     Unavailable,
 )
-from planforge.backends.tensorrt import builder, compat, refit, trtexec_command
+from planforge.backends.tensorrt import builder, compat, parsing, refit, trtexec_command
 from planforge.backends.tensorrt.builder_knobs import live_knobs
 from planforge.backends.tensorrt.editions import TENSORRT
-from planforge.backends.tensorrt.library import Library
+from planforge.backends.tensorrt.library import open_library
 from planforge.backends.tensorrt.plan_session import PlanSession
 from planforge.routes.trtexec import read_knobs
 
 
 class TensorRt:
     def __init__(self, name: str) -> None:
-        self._library = Library(name)
+        self._library = open_library(name)
         self._builder: Any = None
 
     def _gpu(self, device: int) -> cuda_api.Device | None:
@@ -63,14 +63,12 @@ class TensorRt:
         if gpu := self._gpu(device):
             gpu.activate()
         if self._builder is None:
-            try:
+            with self._library.refusing("could not start its builder"):
                 self._builder = self._library.trt.Builder(self._library.logger)
-            except TypeError:  # how the bindings report a null builder
-                raise self._library.refusal("could not start its builder") from None
         return self._builder
 
     def parse(self, request: BuildRequest) -> None:
-        builder.parse(self._library, self._open_builder(request.engine.device), request)
+        parsing.parse(self._library, self._open_builder(request.engine.device), request)
 
     def build(self, request: BuildRequest) -> None:
         if request.refit:  # it needs no builder, which is slow to start

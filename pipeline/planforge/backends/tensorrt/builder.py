@@ -1,13 +1,20 @@
 """An ONNX graph and a route, built into a plan."""
 
+import contextlib
 import glob
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, BuildRequest, Refused
-from planforge.backends.tensorrt import compat
-from planforge.backends.tensorrt.builder_knobs import TACTIC_SOURCES, build_route, live_knobs
+from planforge.backends.protocol import PLAN_FILE, BuildRequest, Refused
+from planforge.backends.tensorrt import compat, parsing, plan_file
+from planforge.backends.tensorrt.builder_knobs import (
+    FLAGS,
+    LIMITS,
+    TACTIC_SOURCES,
+    build_route,
+    live_knobs,
+)
 from planforge.backends.tensorrt.library import Library
 from planforge.io import folders, records
 from planforge.routes import trtexec
@@ -16,13 +23,12 @@ from planforge.shapes.profile import Profile
 
 
 def build(library: Library, builder: Any, request: BuildRequest) -> None:
-    network, _parser = parse(library, builder, request)  # the parser owns the weights
+    network, _parser = parsing.parse(library, builder, request)  # the parser owns the weights
     config = _configure(library, builder, network, request)
     compat.configure(library.trt, config, network, request)
-    plan = builder.build_serialized_network(network, config)
-    if plan is None:
-        raise library.refusal("could not build the engine")
-    records.write_atomically(Path(request.engine.folder) / PLAN_FILE, bytes(plan))
+    plan_file.compile_into(
+        Path(request.engine.folder) / PLAN_FILE, library, builder, network, config
+    )
     if request.engine.knobs.get("strip_weights") == "on":
         folders.link_files(Path(request.graph), Path(request.engine.folder))
     if request.timing_cache and not library.is_rtx:
@@ -39,23 +45,6 @@ def keep_timings(config: Any, file: Path) -> None:
     if theirs is not None:
         ours.combine(theirs, ignore_mismatch=False)
     records.write_atomically(file, bytes(ours.serialize()))
-
-
-def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, Any]:
-    """Not Polygraphy's loader, which reduces every parser error to one fixed sentence."""
-    library.errors.clear()
-    library.load_plugins(request.engine.plugins)
-    network = compat.create_network(library.trt, builder)
-    parser = library.trt.OnnxParser(network, library.logger)
-    if parser.parse_from_file(str(Path(request.graph) / ONNX_FILE)):
-        return network, parser
-    lines = []
-    for error in map(parser.get_error, range(parser.num_errors)):
-        node = compat.failed_node(error, request.node_names)
-        lines.append(f"node {node!r}: {error.desc()}" if node else error.desc())
-    if not lines:
-        raise library.refusal("could not read the graph")
-    raise Refused("\n".join(["TensorRT's parser refused the graph.", *dict.fromkeys(lines)]))
 
 
 def _configure(library: Library, builder: Any, network: Any, request: BuildRequest) -> Any:
@@ -82,12 +71,34 @@ def _configure(library: Library, builder: Any, network: Any, request: BuildReque
     except (PolygraphyException, RuntimeError) as error:
         raise library.refusal(f"refused the settings: {error}") from None
     (config.set_flag if knobs["tf32"] == "on" else config.clear_flag)(trt.BuilderFlag.TF32)
-    for knob, flag in (("refittable", "REFIT"), ("strip_weights", "STRIP_PLAN")):
+    for knob, flag in FLAGS.items():
         if knobs[knob] == "on":
             config.set_flag(getattr(trt.BuilderFlag, flag))
+    _set_limits(config, knobs)
+    # Always, because the builder outlives this build.
+    _set_number(builder, "max_threads", "builder_threads", int(knobs["builder_threads"]))
     if route := build_route(knobs):
         _set_build_route(config, route)
     return config
+
+
+def _set_limits(config: Any, knobs: Mapping[str, str]) -> None:
+    if knobs["tiling_l2_mb"] != "auto" and knobs["tiling"] == "none":
+        raise Refused("tiling_l2_mb has no effect with tiling=none. Set tiling too, or remove it.")
+    for name, (attribute, _, unit) in LIMITS.items():
+        if knobs[name] != "auto":
+            _set_number(config, attribute, name, int(knobs[name]) * unit)
+
+
+def _set_number(owner: Any, attribute: str, knob: str, number: int) -> None:
+    """TensorRT keeps the old value in place of one that it dislikes, and raises nothing."""
+    if number < 1:
+        raise Refused(f"{knob} is 0. Make it 1 or more.")
+    if getattr(owner, attribute) != number:
+        with contextlib.suppress(TypeError):  # it does not fit the C++ type
+            setattr(owner, attribute, number)
+    if getattr(owner, attribute) != number:
+        raise Refused(f"TensorRT does not take this value of {knob}. Lower it, or remove it.")
 
 
 def _set_build_route(config: Any, route: str) -> None:

@@ -28,6 +28,24 @@ _COMPATIBILITY = (
         "Let other GPUs load the plan.",
     ),
 )
+# Not searched: they trade the time of a build for its luck, and a timing cache hides the first.
+_TIMING = (
+    Knob("timing_iterations", "builder", "auto", (), "How many runs of a tactic are averaged."),
+    Knob("max_tactics", "builder", "auto", (), "The most tactics that are timed for a layer."),
+    Knob("tiling_l2_mb", "builder", "auto", (), "How much of the L2 cache tiling aims to use."),
+    choice("require_timing_cache", "off on", "Fail a build that needs a timing it does not have."),
+)
+# A knob's attribute of the builder's config, its trtexec option, and its unit.
+LIMITS = {
+    "timing_iterations": ("avg_timing_iterations", "--avgTiming", 1),
+    "max_tactics": ("max_num_tactics", "--maxTactics", 1),
+    "tiling_l2_mb": ("l2_limit_for_tiling", "--l2LimitForTiling", 1 << 20),
+}
+FLAGS = {
+    "refittable": "REFIT",
+    "strip_weights": "STRIP_PLAN",
+    "require_timing_cache": "ERROR_ON_TIMING_CACHE_MISS",
+}
 _SEARCHED_ON_RTX = (CUDA_GRAPH, replace(_WORKSPACE, offer=Offer(thorough=("all", "1024"))))
 _OTHERS = (
     TF32,
@@ -39,11 +57,13 @@ _OTHERS = (
     choice("refittable", "off on", "Let new weights be put into the plan."),
     choice("strip_weights", "off on", "Leave the weights out of the plan, in an ONNX file."),
     choice("profiling_verbosity", "layer_names_only none detailed", "What the plan records."),
+    Knob("builder_threads", "builder", "1", (), "The most threads that the builder uses."),
 )
-KNOBS = (*_SEARCHED_ON_RTX, *_OTHERS, *_COMPATIBILITY)
+KNOBS = (*_SEARCHED_ON_RTX, *_OTHERS, *_TIMING, *_COMPATIBILITY)
 RTX_KNOBS = (
     *_SEARCHED_ON_RTX,
     *(replace(knob, offer=Offer()) for knob in _OTHERS),
+    *(replace(knob, unavailable="TensorRT-RTX times no tactics") for knob in _TIMING),
     *(replace(knob, unavailable="TensorRT-RTX lacks it") for knob in _COMPATIBILITY),
     choice(
         "compute_capability",
@@ -66,8 +86,8 @@ def live_knobs(library: Library) -> tuple[Knob, ...]:
     missing = {name for name in TACTIC_SOURCES if not hasattr(trt.TacticSource, name.upper())}
     if not hasattr(trt, "TilingOptimizationLevel"):
         missing.add("tiling")
-    if not hasattr(trt.BuilderFlag, "STRIP_PLAN"):
-        missing.add("strip_weights")
+    missing |= {name for name, flag in FLAGS.items() if not hasattr(trt.BuilderFlag, flag)}
+    missing |= {name for name, (of, *_) in LIMITS.items() if not hasattr(trt.IBuilderConfig, of)}
     knobs = []
     for knob in RTX_KNOBS if library.is_rtx else KNOBS:
         if knob.name in missing:

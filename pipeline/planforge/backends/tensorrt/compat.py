@@ -17,6 +17,10 @@ def max_opset(trt: Any) -> int:
     return 21 if is_strongly_typed(trt) else 17
 
 
+def has_attention(trt: Any) -> bool:
+    return hasattr(trt, "IAttentionInputLayer")
+
+
 def parser_refits(trt: Any) -> bool:
     return hasattr(trt, "OnnxParserRefitter")
 
@@ -92,16 +96,18 @@ def context_on_scratch(trt: Any, engine: Any, pointer: int) -> Any:
     return context
 
 
-def failed_node(error: Any, node_names: tuple[str, ...]) -> str:
+def failed_node(error: Any, node_names: tuple[str, ...]) -> tuple[str, str]:
+    """Its name and its op, as far as they are known."""
     if hasattr(error, "node_name"):
-        return str(error.node_name())
-    return node_names[error.node()] if 0 <= error.node() < len(node_names) else ""
+        return str(error.node_name()), str(error.node_operator())
+    return node_names[error.node()] if 0 <= error.node() < len(node_names) else "", ""
 
 
 def trtexec_flags(trt: Any, request: BuildRequest, cuda_graph: bool) -> list[str]:
+    flags = ["--decomposableAttentions=*"] if has_attention(trt) else []
     if not hasattr(trt.BuilderFlag, "FP16"):  # from 11 on, strong typing and graphs are the default
-        return [] if cuda_graph else ["--noCudaGraph"]
-    flags = ["--useCudaGraph"] if cuda_graph else []
+        return flags if cuda_graph else [*flags, "--noCudaGraph"]
+    flags += ["--useCudaGraph"] if cuda_graph else []
     if is_strongly_typed(trt):
         return [*flags, "--stronglyTyped"]
     return [*flags, *(f"--{precision}" for precision in request.precisions)]

@@ -10,7 +10,9 @@ from planforge.errors import PlanforgeError
 
 
 def _check_compatible(built: Platform, knobs: Mapping[str, str], here: Platform) -> None:
-    is_later = knobs.get("version_compatible") == "on" and here.version > built.version
+    # NVIDIA supports the next major version only, and 9 was never a general release.
+    in_reach = here.version[0] <= max(built.version[0] + 1, 10)
+    is_later = knobs.get("version_compatible") == "on" and in_reach and here.version > built.version
     if built.name == "tensorrt_rtx":
         gpu_fits = bool(here.compute_capability)  # its runtime checks the plan's list of targets
     elif knobs.get("hardware_compatibility") == "ampere_plus":
@@ -35,7 +37,8 @@ def _narrowed_types(platform: Platform) -> dict[str, str]:
 TENSORRT = Declaration(
     "tensorrt",
     "planforge.backends.tensorrt.backend",
-    "Install planforge's `tensorrt` extra, or set backend.python to a Python with it.",
+    "Install planforge's `tensorrt-cu12` or `tensorrt-cu13` extra, as your CUDA version is, or "
+    "set backend.python to a Python that has TensorRT.",
     Dialect(
         23, ("fp32", "tf32", "fp16", "int8", "bf16", "fp8", "int4"), compiles=True, on_gpu=True
     ),

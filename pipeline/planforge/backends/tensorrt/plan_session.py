@@ -122,10 +122,12 @@ class PlanSession(GpuSession):
         else:
             trt = self._library.trt
             context = compat.context_on_scratch(trt, self._engine, self._scratch.pointer)
-        if context is None or not context.set_optimization_profile_async(
-            profile, self.stream.handle
-        ):
-            raise self._library.refusal("could not create an execution context")
+        failure = "could not create an execution context"
+        with self._library.refusing(failure):
+            if context is None or not context.set_optimization_profile_async(
+                profile, self.stream.handle
+            ):
+                raise self._library.refusal(failure)
         return context
 
     def _narrow(self, feed: Arrays) -> Arrays:

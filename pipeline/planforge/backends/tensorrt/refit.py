@@ -10,7 +10,7 @@ import numpy as np
 from planforge.backends.cuda import cuda_api, device_arrays
 from planforge.backends.cuda.cuda_api import DeviceArray
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, BuildRequest, RefitRequest, Refused
-from planforge.backends.tensorrt import compat
+from planforge.backends.tensorrt import compat, parsing
 from planforge.backends.tensorrt.library import NUMPY_TYPES, Library
 from planforge.errors import choices
 from planforge.io import folders, frames, records
@@ -34,8 +34,10 @@ class Refitter:
             raise Refused(NOT_REFITTABLE)
         library.errors.clear()
         self._library, self._trt, self._guard = library, library.trt, guard
-        self._refitter = library.trt.Refitter(engine, library.logger)
+        with library.refusing("could not start its refitter"):
+            self._refitter = library.trt.Refitter(engine, library.logger)
         self._staged: dict[object, object] = {}  # TensorRT reads them only during the refit
+        self._converted: list[Array] = []
         if not validate:
             self._needs("weights_validation", "skip the validation of weights")
             self._refitter.weights_validation = False
@@ -68,18 +70,8 @@ class Refitter:
         for name, array in given.items():
             self._check(name, array)
         for name, array in given.items():
-            if isinstance(array, DeviceArray):
-                kind = next(k for k, v in NUMPY_TYPES.items() if v == array.dtype.name)
-                values = self._trt.Weights(
-                    getattr(self._trt.DataType, kind), array.pointer, array.size
-                )
-                done = self._refitter.set_named_weights(
-                    name, values, self._trt.TensorLocation.DEVICE
-                )
-            else:
-                array = np.ascontiguousarray(array)
-                done = self._refitter.set_named_weights(name, self._trt.Weights(array))
-            if not done:
+            place = [self._trt.TensorLocation.DEVICE] if isinstance(array, DeviceArray) else []
+            if not self._refitter.set_named_weights(name, self._weights(array), *place):
                 raise self._library.refusal(f"refused the weight {name!r}")
             self._staged[name] = array
 
@@ -90,7 +82,7 @@ class Refitter:
                 f"layer {layer!r} has no refittable {role}. `roles()` lists those there are."
             )
         array, kind = np.ascontiguousarray(array), getattr(self._trt.WeightsRole, role.upper())
-        if not self._refitter.set_weights(layer, kind, self._trt.Weights(array)):
+        if not self._refitter.set_weights(layer, kind, self._weights(array)):
             raise self._library.refusal(f"refused the {role} of {layer!r}")
         self._staged[layer, role] = array
 
@@ -135,8 +127,23 @@ class Refitter:
         """The parser repeats what it did to the weights at build time, such as transposing."""
         parser = self._trt.OnnxParserRefitter(self._refitter, self._library.logger)
         if not parser.refit_from_file(str(graph / ONNX_FILE)):
-            raise self._library.refusal(f"could not take the weights from {ONNX_FILE}")
+            failure = f"could not take the weights from {ONNX_FILE}"
+            raise self._library.refusal(failure, *parsing.complaints(parser))
         self.apply()
+
+    def _weights(self, array: Array | DeviceArray) -> Any:
+        """The bindings read only NumPy's own types from an array. The others go by address."""
+        if isinstance(array, np.ndarray) and array.dtype.isbuiltin == 1:
+            return self._trt.Weights(np.ascontiguousarray(array))
+        kind = self._type_of(array)
+        if isinstance(array, DeviceArray):
+            return self._trt.Weights(kind, array.pointer, array.size)
+        self._converted.append(memory := _packed(array))
+        return self._trt.Weights(kind, memory.ctypes.data, array.size)
+
+    def _type_of(self, array: Array | DeviceArray) -> Any:
+        name = next((k for k, v in NUMPY_TYPES.items() if v == array.dtype.name), "")
+        return getattr(self._trt.DataType, name, None)
 
     def _needs(self, attribute: str, what: str) -> None:
         if not hasattr(type(self._refitter), attribute):
@@ -152,7 +159,7 @@ class Refitter:
         self._check_name(name)
         if isinstance(array, DeviceArray):
             self._needs("get_weights_location", "refit from device memory")
-        if array.dtype.name not in NUMPY_TYPES.values():
+        if self._type_of(array) is None:
             raise Refused(f"weight {name!r} is {array.dtype}, which TensorRT lacks. Convert it.")
         if hasattr(type(self._refitter), "get_weights_prototype"):
             wanted = self.prototype(name)
@@ -161,6 +168,15 @@ class Refitter:
                     f"weight {name!r} takes {wanted[0]} values of {wanted[1]}, "
                     f"not {array.size} of {array.dtype}."
                 )
+
+
+def _packed(array: Array) -> Array:
+    """ml_dtypes gives a 4-bit value a byte. TensorRT puts two in one, the first in the low bits."""
+    data = array.reshape(-1).view(np.uint8)
+    if array.dtype.name not in (NUMPY_TYPES["INT4"], NUMPY_TYPES["FP4"]):
+        return data
+    data = np.pad(data & 15, (0, data.size % 2))
+    return data[::2] | data[1::2] << 4
 
 
 def fill_stripped(library: Library, engine: Any, folder: Path) -> None:
@@ -184,7 +200,7 @@ def refit_plan(library: Library, request: BuildRequest) -> None:
         refitter._fill(Path(request.graph))
     else:
         _refit_by_name(refitter, request.refit)
-    records.write_atomically(folder / PLAN_FILE, bytes(engine.serialize()))
+    records.write_atomically(folder / PLAN_FILE, engine.serialize())
 
 
 def _refit_by_name(refitter: Refitter, request: RefitRequest) -> None:

@@ -4,7 +4,9 @@ import shlex
 from typing import Any
 
 from planforge.backends.declaration import Served
+from planforge.backends.protocol import MAX_CUDA_GRAPHS
 from planforge.errors import PlanforgeError
+from planforge.shapes.profile import Profile
 
 
 def settings(served: Served) -> dict[str, Any]:
@@ -25,12 +27,19 @@ def settings(served: Served) -> dict[str, Any]:
 
 
 def _cuda_graphs(served: Served) -> dict[str, Any]:
-    """One is captured for the shape that each profile is tuned for."""
+    """Triton replays a graph only at its very shape, and its batcher forms every batch size."""
     batched, specs = served.max_batch_size > 0, []
     for profile in served.profiles:
-        first = next(iter(profile.shapes.values()))
         shapes = {name: {"dim": list(r.opt[batched:])} for name, r in profile.shapes.items()}
-        spec = {"batch_size": first.opt[0] if batched else 0, "input": shapes}
-        if spec not in specs and not (batched and first.opt[0] > served.max_batch_size):
-            specs.append(spec)
+        for size in _batch_sizes(profile, served.max_batch_size) if batched else [0]:
+            if (spec := {"batch_size": size, "input": shapes}) not in specs:
+                specs.append(spec)
     return {"optimization": {"cuda": {"graphs": True, "graph_spec": specs}}}
+
+
+def _batch_sizes(profile: Profile, limit: int) -> list[int]:
+    """The small ones gain most from a graph. A busy server runs the largest."""
+    first = next(iter(profile.shapes.values()))
+    sizes = range(max(first.min[0], 1), min(first.max[0], limit) + 1)
+    chosen = {*sizes[:MAX_CUDA_GRAPHS], *sizes[-1:], first.opt[0]}
+    return sorted(size for size in chosen if size in sizes)

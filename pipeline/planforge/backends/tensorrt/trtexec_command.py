@@ -2,10 +2,12 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
+from planforge.backends.plugin_files import lists_its_plugins
 from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, BuildRequest
 from planforge.backends.tensorrt import compat
-from planforge.backends.tensorrt.builder_knobs import KNOBS, TACTIC_SOURCES, build_route
+from planforge.backends.tensorrt.builder_knobs import KNOBS, LIMITS, TACTIC_SOURCES, build_route
 from planforge.backends.tensorrt.library import Library
 from planforge.routes.knob import with_defaults
 from planforge.shapes.profile import CORNERS
@@ -21,6 +23,7 @@ _CHOICES = {
     ("sparsity", "on"): "--sparsity=enable",
     ("refittable", "on"): "--refit",
     ("strip_weights", "on"): "--stripWeights",
+    ("require_timing_cache", "on"): "--errorOnTimingCacheMiss",
     ("version_compatible", "on"): "--versionCompatible",
     ("hardware_compatibility", "ampere_plus"): "--hardwareCompatibilityLevel=ampere+",
     (
@@ -41,8 +44,11 @@ def command(library: Library, request: BuildRequest) -> str:
     words += [f"--saveEngine={PLAN_FILE}", *_shapes(request)]
     words += [form.format(changed[name]) for name, form in _NUMBERS.items() if name in changed]
     words += [_CHOICES[pair] for pair in changed.items() if pair in _CHOICES]
+    for name, (_, option, unit) in LIMITS.items():
+        words += [f"{option}={int(changed[name]) * unit}"] if name in changed else []
     words += _tactic_sources(changed)
-    words += [f"--staticPlugins={path}" for path in request.engine.plugins]
+    for path in request.engine.plugins:
+        words.append(f"--{'dynamic' if lists_its_plugins(Path(path)) else 'static'}Plugins={path}")
     words += compat.trtexec_flags(trt, request, knobs["cuda_graph"] == "on")
     if route := build_route(knobs):
         words.append(f"--setBuildRoute={route}")

@@ -6,6 +6,7 @@ from typing import Any
 
 from google.protobuf import json_format, text_format
 
+from planforge.backends import plugin_files
 from planforge.backends.declaration import Served
 from planforge.backends.registry import BACKENDS, declared
 from planforge.errors import PlanforgeError
@@ -31,6 +32,8 @@ def config_text(
             f"Triton has no backend for {backend.name}. Build with one of {others}."
         )
     own, is_plan = _read_settings(settings), backend.dialect.compiles
+    if is_plan:
+        _check_plugins(release, manifest)
     signature = tensors.engine_signature(release, manifest)
     size = _batch_size(own, *tensors.batch_limits(signature, manifest.profiles), note)
     served = Served(
@@ -45,7 +48,7 @@ def config_text(
     }
     config = json_format.ParseDict(content, model_config().ModelConfig())
     config.MergeFrom(own)
-    _place_instances(config, manifest)
+    _place_instances(config, manifest, _loadable(manifest, size, note) if is_plan else [])
     return str(text_format.MessageToString(config, use_short_repeated_primitives=True))
 
 
@@ -84,12 +87,36 @@ def _batch_size(own: Any, safe: int, most: int, note: Callable[[str], None]) -> 
     return size
 
 
-def _place_instances(config: Any, manifest: Manifest) -> None:
+def _loadable(manifest: Manifest, size: int, note: Callable[[str], None]) -> list[str]:
+    """Triton cuts each profile off at max_batch_size, and fails to load if that leaves nothing."""
+    found = []
+    for index, profile in enumerate(manifest.profiles):
+        if size and (least := max(r.min[0] for r in profile.shapes.values())) > size:
+            note(
+                f"Profile {profile.name!r} is left out: its batches start at {least}, "
+                f"and max_batch_size is {size}."
+            )
+        else:
+            found.append(str(index))
+    if not found:
+        raise PlanforgeError(f"no profile takes a batch of {size} or less. Raise max_batch_size.")
+    return found
+
+
+def _check_plugins(release: Path, manifest: Manifest) -> None:
+    for file in (release / plugin for plugin in manifest.backend.plugins):
+        if plugin_files.lists_its_plugins(file) and not plugin_files.registers_as_it_opens(file):
+            raise PlanforgeError(
+                f"Triton only opens a plugin library, and {file.name} registers nothing as it "
+                "opens. Add REGISTER_TENSORRT_PLUGIN for each of its creators, and build again."
+            )
+
+
+def _place_instances(config: Any, manifest: Manifest, allowed: list[str]) -> None:
     """The user's groups keep their counts and GPUs, on the kind of device that was validated."""
     kinds, backend = model_config().ModelInstanceGroup, manifest.backend.name
     dialect = declared(backend).dialect
     kind = kinds.KIND_GPU if dialect.on_gpu else kinds.KIND_CPU
-    profiles = [str(index) for index in range(len(manifest.profiles))]
     if not config.instance_group:
         config.instance_group.add(count=1)
     for group in config.instance_group:
@@ -99,7 +126,6 @@ def _place_instances(config: Any, manifest: Manifest) -> None:
                 f"Use {kinds.Kind.Name(kind)}, or build a target for that device."
             )
         group.kind = kind
-        allowed = profiles if dialect.compiles else []
         for wrong in set(group.profile) - set(allowed):
             fix = f"Use {', '.join(allowed)}." if allowed else "Only TensorRT plans have them."
             raise PlanforgeError(f"instance_group names profile {wrong!r}. {fix}")

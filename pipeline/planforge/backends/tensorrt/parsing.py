@@ -1,0 +1,46 @@
+"""What TensorRT's ONNX parser makes of a graph."""
+
+from pathlib import Path
+from typing import Any
+
+from planforge.backends.protocol import ONNX_FILE, BuildRequest, Refused
+from planforge.backends.tensorrt import compat
+from planforge.backends.tensorrt.library import Library
+
+
+def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, Any]:
+    """Not Polygraphy's loader, which reduces every parser error to one fixed sentence."""
+    library.errors.clear()
+    library.load_plugins(request.engine.plugins)
+    network = compat.create_network(library.trt, builder)
+    parser = library.trt.OnnxParser(network, library.logger)
+    if parser.parse_from_file(str(Path(request.graph) / ONNX_FILE)):
+        _let_attention_decompose(library.trt, network)
+        return network, parser
+    if lines := complaints(parser, request.node_names):
+        raise Refused("\n".join(["TensorRT's parser refused the graph.", *lines]))
+    raise library.refusal("could not read the graph")
+
+
+def complaints(parser: Any, node_names: tuple[str, ...] = ()) -> list[str]:
+    """A parser, and a parser's refitter, keep their errors until they are asked."""
+    lines = []
+    for error in map(parser.get_error, range(parser.num_errors)):
+        node, op = compat.failed_node(error, node_names)
+        why = _reason(error.desc())
+        lines.append(f"node {node!r}{f' ({op})' if op else ''}: {why}" if node else why)
+    return list(dict.fromkeys(lines))
+
+
+def _reason(description: str) -> str:
+    # For an op that it lacks, the parser quotes the assertion that always fails.
+    return "TensorRT does not have this op." if description == "false" else description.strip()
+
+
+def _let_attention_decompose(trt: Any, network: Any) -> None:
+    """Otherwise the build fails wherever no fused kernel fits, as in FP32."""
+    if compat.has_attention(trt):
+        for layer in network:
+            if layer.type == trt.LayerType.ATTENTION_INPUT:
+                layer.__class__ = trt.IAttentionInputLayer  # how the bindings downcast
+                layer.attention.decomposable = True
