@@ -9,6 +9,8 @@ import pytest
 
 from planforge.backends.protocol import Refused
 from planforge.losses import relative_error
+from planforge.project.contract.bench import TOLERANCES, Bench, Lacking
+from planforge.project.contract.cases import CASES
 from planforge.shapes.profile import Range
 from planforge.shapes.settings import DimRange, ProfileSettings
 from support import attention_graphs, graphs, runtimes
@@ -18,7 +20,6 @@ builders = pytest.mark.parametrize("backend", runtimes.BUILDERS)
 runners = pytest.mark.parametrize("backend", runtimes.CPU + runtimes.GPU)
 TOKENS = {"main": ProfileSettings(dims={"N": DimRange(1, 4, 8), "L": DimRange(2, 12, 16)})}
 IMAGES = {"main": ProfileSettings(dims={"N": DimRange(1, 4, 8)})}
-TOLERANCES = {"fp32": 5e-3, "fp16": 5e-3, "bf16": 0.03, "int8": 0.06, "fp8": 0.15, "int4": 0.25}
 MODELS = {
     "cnn": (graphs.cnn, lambda n: {"image": graphs.normal(n, 3, 16, 16)}, IMAGES),
     "transformer": (graphs.transformer, graphs.tokens, TOKENS),
@@ -31,6 +32,24 @@ def assert_matches(engine, model, feed, tolerance=5e-3):
     for name, values in expected.items():
         assert (actual[name].dtype, actual[name].shape) == (values.dtype, values.shape)
         assert relative_error(actual[name].astype(float), values.astype(float)) <= tolerance
+
+
+class BuildingBench(Bench):
+    def compare(self, spec, *_):
+        assert Path(spec.folder, "model.plan").stat().st_size
+
+
+@builders
+@pytest.mark.parametrize("case", CASES)
+def test_what_doctor_tries(backend, workers, tmp_path, case):
+    only_builds = backend == "tensorrt_rtx" and not runtimes.has_gpu()
+    if only_builds and case in ("fp8", "refit", "stripped plans"):
+        pytest.skip("it needs a GPU")
+    info = runtimes.require(backend, to_run=not only_builds)
+    try:
+        CASES[case]((BuildingBench if only_builds else Bench)(workers[backend], info, tmp_path))
+    except Lacking as reason:
+        pytest.skip(str(reason))
 
 
 @builders
@@ -210,15 +229,6 @@ def test_shape_tensor_input(bench):
             )
         with pytest.raises(Refused, match=r"'s' has values \[5, 1\]"):
             engine.run({"x": seven, "s": np.array([5, 1])})
-
-
-@runners
-def test_data_dependent_and_empty_outputs(bench):
-    text = "g (float[N,4] x) => (int64[2,K] y) { on = Greater(x, zero)  y = NonZero(on) }"
-    model = graphs.model(text, zero=0.0)
-    with bench.load(bench.build(model)) as engine:
-        for x in (graphs.normal(2, 4), -np.ones((2, 4), np.float32), graphs.normal(8, 4)):
-            assert_matches(engine, model, {"x": x}, tolerance=0)
 
 
 @runners

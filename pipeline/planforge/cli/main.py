@@ -1,14 +1,18 @@
 """The `planforge` command. Each subcommand imports what it needs, so that all start quickly."""
 
-import platform
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from planforge.cli import clean_command, diff_command, release_commands, route_commands
+from planforge.cli import (
+    clean_command,
+    diff_command,
+    doctor_command,
+    release_commands,
+    route_commands,
+)
 from planforge.cli.reporting import run_and_exit
-from planforge.version import __version__
 
 app = typer.Typer(
     help="Tuned, validated inference engines.",
@@ -42,36 +46,7 @@ def build(context: typer.Context) -> None:
     raise typer.Exit(dvc_repro(context.args))
 
 
-@app.command()
-def doctor(
-    python: Annotated[str | None, typer.Option(help="Check this interpreter's runtimes.")] = None,
-    device: Annotated[int, typer.Option(help="The CUDA device index.")] = 0,
-) -> None:
-    """Show the driver, CUDA, cuDNN and runtime versions, and why a backend is unusable."""
-    from planforge.backends import hardware
-    from planforge.backends.registry import BACKENDS
-    from planforge.cli.display import print_table
-    from planforge.project.backend_probe import probe
-
-    probes = [probe(name, python, device)[0] for name in BACKENDS]
-    versions = {k: v for p in probes if p.info for k, v in p.info.platform.versions.items()}
-    machine = hardware.inventory()
-    rows = [
-        ("planforge", f"{__version__} on Python {platform.python_version()}"),
-        ("CPU", machine.cpu),
-        ("GPU", ", ".join(machine.gpus) or "none found"),
-        ("driver", machine.driver or "none found"),
-        ("CUDA", f"up to {versions['driver_cuda']}" if "driver_cuda" in versions else "none found"),
-        ("cuDNN", versions.get("cudnn", "none loaded")),
-    ]
-    for found in probes:
-        loaded = found.info.platform.versions.items() if found.info else ()
-        detail = ", ".join(f"{k} {v}" for k, v in loaded if not k.startswith("driver"))
-        state = f"unusable: {found.problem}" if found.problem else "works"
-        rows.append((found.name, f"({detail}) {state}" if detail else state))
-    print_table(("", ""), rows)
-
-
+app.command()(doctor_command.doctor)
 app.command()(route_commands.knobs)
 app.command()(route_commands.routes)
 
@@ -83,11 +58,13 @@ def check(
     ] = None,
     target: Annotated[str, typer.Option(help="The project's target to check.")] = "main",
     python: Annotated[str | None, typer.Option(help="The interpreter that has TensorRT.")] = None,
+    build: Annotated[bool, typer.Option("--build", help="Build an engine too.")] = False,
+    precision: Annotated[str, typer.Option(help="The precision of the graph.")] = "fp32",
 ) -> None:
-    """Report whether TensorRT's parser accepts a model. With TensorRT-RTX this needs no GPU."""
+    """Report whether TensorRT accepts a model. With TensorRT-RTX this needs no GPU."""
     from planforge.project.checking import check_model
 
-    print(check_model(model, target, python))
+    print(check_model(model, target, python, build, precision))
 
 
 for command in (*release_commands.COMMANDS, diff_command.diff, clean_command.clean):

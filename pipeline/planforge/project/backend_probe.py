@@ -40,9 +40,9 @@ def probe(
         except PlanforgeError as error:
             return replace(result, problem=str(error)), None
         try:
-            result = replace(result, info=_describe(worker, device))
+            result = replace(result, info=describe(worker, device))
             tiny_graph.build_and_run(worker, device)
-            result = replace(result, info=_describe(worker, device))  # its libraries are loaded now
+            result = replace(result, info=describe(worker, device))  # its libraries are loaded now
         except Unavailable as error:
             result = replace(result, problem=str(error))
         except PlanforgeError as error:  # this may pass, as a full GPU does
@@ -50,7 +50,7 @@ def probe(
         return result, worker.installation()
 
 
-def _describe(worker: Worker, device: int) -> BackendInfo:
+def describe(worker: Worker, device: int) -> BackendInfo:
     from planforge.rewrites import registry  # slow to import, and a remembered probe needs none
 
     info = worker.describe(device)
@@ -73,7 +73,7 @@ class Prober:
 
     def choose(self, settings: BackendSettings) -> Probe:
         """The named backend, working or not. For `auto`, the first that works."""
-        passed_over = []
+        passed_over: list[Probe] = []
         for name in BACKENDS if settings.name == "auto" else [settings.name]:
             found = self._probe(name, settings, settings.devices[0])
             if not found.problem:

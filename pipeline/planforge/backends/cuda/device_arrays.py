@@ -69,7 +69,8 @@ def _type_of(tensor: _Tensor) -> np.dtype[Any]:
         raise PlanforgeError("a device array has a type that NumPy lacks. Convert it first.")
     if name := _OF_ML_DTYPES.get(tensor.code):
         try:
-            return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+            importlib.import_module("ml_dtypes")  # it teaches NumPy the name
+            return np.dtype(name)
         except ImportError:
             raise PlanforgeError(f"a device array is {name}. Install ml_dtypes for it.") from None
     return np.dtype("bool" if tensor.code == _BOOL else f"{_KINDS[tensor.code]}{tensor.bits}")

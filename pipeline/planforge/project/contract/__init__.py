@@ -1,0 +1,1 @@
+"""What a backend must be able to do, tried on tiny graphs."""
