@@ -50,7 +50,7 @@ def test_texts_find_the_tokenizer_and_give_the_profile(tmp_path):
     [profile] = (
         Project(tmp_path, graphs.transformer(), tmp_path / "texts.txt").build().manifest["profiles"]
     )
-    assert profile["shapes"]["input_ids"] == {"min": [1, 2], "opt": [8, 6], "max": [32, 10]}
+    assert profile["shapes"]["input_ids"] == {"min": [1, 1], "opt": [8, 6], "max": [32, 128]}
 
 
 def test_the_config_beside_a_vocabulary_is_watched(tmp_path):

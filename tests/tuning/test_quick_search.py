@@ -53,7 +53,7 @@ def test_three_builds_settle_it_and_the_gain_is_over_plain_fp16(tmp_path, capsys
 def test_a_faster_precision_is_tried_but_not_one_that_only_shrinks_weights(tmp_path):
     rules = [{"when": {"precision": "int8"}, "latency": 0.3}]
     precisions = ("fp32", "fp16", "bf16", "int8", "int4")
-    project = project_with(tmp_path, rules, "profile.main.dims.batch=32", precisions=precisions)
+    project = project_with(tmp_path, rules, "profile.main.dims.N=32", precisions=precisions)
     order = [changes.get("precision") for changes in tried(project.build())]
     assert (order, project.manifest["route"]["precision"]) == (
         ["fp16", "fp16", "int8", None],
@@ -85,6 +85,7 @@ def test_the_least_budget_ships_the_guess_and_says_that_it_ran_out(tmp_path, bud
     assert f"Raise tune.budget.{budget.partition('=')[0]}" in project.manifest["next_steps"][0]
 
 
+@pytest.mark.extended
 def test_a_build_that_outlasts_the_budget_is_stopped(tmp_path):
     rules = [
         {"when": {"one_token": "on"}, "build_seconds": 0},

@@ -9,7 +9,7 @@ import numpy as np
 
 from planforge.data import frozen_inputs
 from planforge.data.batches import batching, layout_probing
-from planforge.data.batches.layout import Layout, find_mask
+from planforge.data.batches.layout import Layout, checked_mask, find_mask
 from planforge.data.formats.readers import Reader
 from planforge.data.sample import Sample
 from planforge.data.sets import split
@@ -36,7 +36,18 @@ def prepare(
     signature, reference = export.facts().signature, Reference(export.runnable)
     spool = SampleFile(folder / "all.bin")
     named = _spool(Reader(settings, locate, signature), spool, export.facts().frozen_inputs)
-    layout = find_mask(settings.mask, signature, next(iter(spool)))
+    layout = checked_mask(find_mask(settings.mask, signature, next(iter(spool))), spool)
+
+    def whole(samples: Iterable[Sample]) -> Iterator[Sample]:
+        for sample in _at_fixed_batch(iter(samples), signature, layout):
+            yield _with_reference(sample, reference, signature)
+
+    # Before the split, which takes samples for copies if they differ only in their padding.
+    if reference.exists:
+        probes = list(itertools.islice(whole(spool), 4))
+        layout = layout_probing.probe(layout, probes, signature, reference)
+    else:
+        layout = layout_probing.assume(layout, list(itertools.islice(spool, 16)), signature)
     keys, rows = zip(*((split.keys(s, layout), len(s.rows)) for s in spool), strict=True)
     sets = named or split.assign(keys, rows, settings.seed, settings.calibration_samples)
     if shared := split.overlap(keys, sets):
@@ -45,20 +56,10 @@ def prepare(
             f"{first} and {second} are the same sample or share a group, but are in different sets "
             "of data.sets. Remove one, or the gates would be judged on data that was tuned on."
         )
-    if not reference.exists:
-        layout = layout_probing.assume(layout, list(itertools.islice(spool, 16)), signature)
-
-    def whole(positions: Iterable[int]) -> Iterator[Sample]:
-        for sample in _at_fixed_batch(spool.pick(positions), signature, layout):
-            yield _with_reference(sample, reference, signature)
-
-    if reference.exists:
-        probes = list(itertools.islice(whole(itertools.chain(*sets.values())), 4))
-        layout = layout_probing.probe(layout, probes, signature, reference)
     destinations = {name: SampleSet(folder / name) for name in sets}
 
     def sound(positions: Iterable[int]) -> Iterator[Sample]:
-        return (_with_sound_reference(sample, layout) for sample in whole(positions))
+        return (_with_sound_reference(sample, layout) for sample in whole(spool.pick(positions)))
 
     def write(name: str) -> SampleFile:
         destinations[name].folder.mkdir()

@@ -8,7 +8,7 @@ NOT_REFUTED = (
 )
 _METRICS = {
     "top_k": "accuracy against the labels",
-    "agreement": "same answer as FP32",
+    "classification": "same answer as FP32",
     "embedding": "similarity to FP32's embeddings",
     "detection": "same detections as FP32",
     "custom": "your own metric",

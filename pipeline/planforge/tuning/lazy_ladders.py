@@ -1,5 +1,6 @@
 """The space of a search, whose ladders are measured only when a route needs them."""
 
+from planforge.accuracy import evidence
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,8 +31,17 @@ class LazyLadders:
         self._brief, self._is_auto = self.space.brief and is_auto, is_auto
         for text in self.space.notes:
             job.progress.note(text)
-        if self._brief and job.target.precision.name == "auto":
-            for precision, why in slow_precisions.find(context, self._precisions).items():
+        if job.target.precision.name == "auto":
+            self._leave_out_the_hopeless()
+
+    def _leave_out_the_hopeless(self) -> None:
+        job = self._context.job
+        for precision in self._precisions:
+            if why := evidence.too_few_samples(precision, job.gate, job.selection.facts()):
+                self._leave_out(precision, why)
+        self.space = self._resolve()
+        if self._brief:
+            for precision, why in slow_precisions.find(self._context, self._precisions).items():
                 self._leave_out(precision, f"{why}. `space=thorough` tries it")
             self.space = self._resolve()
 

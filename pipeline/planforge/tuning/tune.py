@@ -55,6 +55,6 @@ def _why_nothing_passed(loop: Loop, ladders: Mapping[str, Ladder]) -> str:
         detail += f"\nLogs are in {loop.runner.logs}." if loop.runner.logs.exists() else ""
     else:
         detail = f"The closest miss was `{route!r}`: {trial.message}.\n" + advice.fix_for(
-            route, ladders
+            route, ladders, trial.gates
         )
     return f"no route passed ({counts}), so nothing is released. {detail}"

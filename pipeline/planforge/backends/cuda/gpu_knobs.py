@@ -8,7 +8,8 @@ CUDA_GRAPH = Knob(
     "off",
     ON_OFF,
     "Replay each input shape as a CUDA graph.",
-    ruled_out_by=("control_flow", "data_dependent_shapes", "shape_tensor_inputs"),
+    # A replay would draw the same noise again.
+    ruled_out_by=("control_flow", "data_dependent_shapes", "shape_tensor_inputs", "random"),
     offer=FIRST_GUESS,
 )
 TF32 = choice("tf32", "on off", "Let FP32 products use TF32 tensor cores.")

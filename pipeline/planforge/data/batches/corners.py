@@ -22,7 +22,6 @@ from planforge.shapes.dimensions import (
 )
 from planforge.shapes.profile import CORNERS, Profile
 
-__all__ = ["corners", "derive"]
 
 
 def corners(

@@ -1,5 +1,6 @@
 """What an engine is timed on, and the one number that its timings come to."""
 
+from planforge.data.batches import resizing
 import itertools
 import statistics
 from collections.abc import Sequence
@@ -116,4 +117,4 @@ def _at_sizes(
         )
     except (PlanforgeError, ValueError) as error:
         raise ConfigError(key, sizes, str(error), "use sizes that a profile holds.") from None
-    return corners.derive(samples, shapes, values, layout, key).feed
+    return resizing.derive(samples, shapes, values, layout, key).feed
