@@ -77,6 +77,6 @@ stages:
         - build/${key}/plots/latency.json:
             {x: trial, y: best_latency_ms, title: Best latency so far}
         - build/${key}/plots/speedup.json:
-            {x: trial, y: best_speedup, title: Speed-up over the first trial}
+            {x: trial, y: best_speedup, title: Speed-up over the default route}
         - build/${key}/plots/accuracy.json:
             {x: latency_ms, y: gate_value, template: scatter, title: Accuracy against latency}

@@ -23,7 +23,9 @@ class Step:
 
     def __str__(self) -> str:
         spent, expected = time.monotonic() - self.start, self.expected_seconds
-        parts = [f"{self.done} of {self.total}"] if self.total else []
+        parts = (
+            [f"{self.done} of {self.total}"] if self.total else [f"{self.done}"] * bool(self.done)
+        )
         if self.total and self.done:
             expected = spent * self.total / self.done
         parts.append(f"{spent:.0f} s so far")
@@ -54,7 +56,10 @@ def step(title: str, total: int | None = None, seconds: float | None = None) -> 
 
 
 def track(
-    items: Iterable[_T], title: str, total: int, size: Callable[[_T], int] = lambda _: 1
+    items: Iterable[_T],
+    title: str,
+    total: int | None = None,
+    size: Callable[[_T], int] = lambda _: 1,
 ) -> Generator[_T, None, None]:
     with step(title, total) as own:
         for item in items:

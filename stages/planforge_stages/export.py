@@ -1,3 +1,4 @@
+from planforge import progress
 from planforge.graph.metadata import Export
 from planforge.io import folders
 from planforge.project.slices import ExportSlice, read_slice
@@ -9,6 +10,9 @@ from planforge.sources.export import export
 def run(workspace: Workspace, name: str) -> None:
     config = read_slice(ExportSlice, workspace.slice("export", name))
     locate = UserFiles(workspace).locator(config.files)
-    with folders.atomic(workspace.export(name).folder) as folder:
+    with (
+        progress.step("exporting the model"),
+        folders.atomic(workspace.export(name).folder) as folder,
+    ):
         facts = export(config.model, locate, Export(folder), config.image)
     print(f"takes {', '.join(map(str, facts.signature.inputs))}")

@@ -4,7 +4,9 @@ from planforge.accuracy import evidence
 from planforge.accuracy.settings import GateSettings
 from planforge.data.prepare import prepare
 from planforge.errors import PlanforgeError
+from planforge.graph import gpu_reference
 from planforge.io import folders
+from planforge.project.local_gpu import local_gpu
 from planforge.project.slices import PrepareSlice, ValidateSlice, read_slice
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
@@ -17,7 +19,8 @@ def run(workspace: Workspace, name: str) -> None:
     gates = _gates(workspace, name)
     dry_run = DryRun(gates, export.facts().signature, print)
     dry_run.check()
-    with folders.atomic(workspace.samples(name)) as folder:
+    gpu = gpu_reference.allowed(local_gpu(workspace))
+    with gpu, folders.atomic(workspace.samples(name)) as folder:
         sets = prepare(config.data, locate, export, folder, dry_run.check)
     print("samples: " + ", ".join(f"{facts.samples} {kind}" for kind, facts in sets.items()))
     for target, gate in gates.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from planforge import progress
 from planforge.data import frozen_inputs
 from planforge.data.batches import batching, layout_probing
 from planforge.data.batches.layout import Layout, checked_mask, find_mask
@@ -63,7 +64,13 @@ def prepare(
 
     def write(name: str) -> SampleFile:
         destinations[name].folder.mkdir()
-        destinations[name].samples.write(sound(sets[name]))
+        title, total = (
+            f"computing FP32's outputs for the {name} set",
+            sum(rows[p] for p in sets[name]),
+        )
+        destinations[name].samples.write(
+            progress.track(sound(sets[name]), title, total, lambda s: len(s.rows))
+        )
         return destinations[name].samples
 
     review(Preview(list(sound(sets["selection"][:2])), layout))
@@ -101,7 +108,7 @@ def _spool(
                     key, path, "it holds no samples.", "check the path and its files."
                 )
 
-    spool.write(samples())
+    spool.write(progress.track(samples(), "reading the samples"))
     return sets if reader.settings.sets else None
 
 

@@ -26,6 +26,7 @@ class ModelFacts:
     sha256: str
     source: dict[str, str]
     random_nodes: tuple[RandomNode, ...] = ()
+    noisy_outputs: tuple[str, ...] = ()
     frozen_inputs: tuple[str, ...] = ()  # the source's inputs that are constants at their default
 
     def traits_with(self, fixed_dims: Collection[str]) -> tuple[str, ...]:

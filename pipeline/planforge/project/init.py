@@ -1,13 +1,11 @@
 """Making a folder a project."""
 
-from collections.abc import Iterator
-from planforge.data.sample import Sample
 import contextlib
 import io
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +16,7 @@ from planforge.config.params import TAKE_MAPPINGS, Overrides
 from planforge.data import frozen_inputs
 from planforge.data.formats import listing
 from planforge.data.formats.readers import Reader
+from planforge.data.sample import Sample
 from planforge.data.settings import DataSettings
 from planforge.errors import PlanforgeError
 from planforge.graph import cleanup, default_inputs, files, interface

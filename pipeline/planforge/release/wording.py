@@ -6,6 +6,10 @@ NOT_REFUTED = (
     '"Not refuted" means that the samples show no loss beyond the limit, but are too few to prove '
     "that there is none."
 )
+_OWN_CHECKS = {
+    "row_leak": "effect of one row on another",
+    "real_noise": "distance from an FP32 draw, over that between two",
+}
 _METRICS = {
     "top_k": "accuracy against the labels",
     "classification": "same answer as FP32",
@@ -26,9 +30,9 @@ _METRICS = {
 
 def gate_name(result: GateResult) -> str:
     """What is measured, and the name by which the config knows the check."""
-    if result.check == "row_leak":
-        return "effect of one row on another (row_leak)"
-    words = _METRICS.get(result.metric, result.metric.replace("_", " "))
+    words = _OWN_CHECKS.get(result.check) or _METRICS.get(
+        result.metric, result.metric.replace("_", " ")
+    )
     return words if words == result.check else f"{words} ({result.check})"
 
 

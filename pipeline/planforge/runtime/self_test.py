@@ -19,7 +19,7 @@ def self_test(folder: Path, key: Path | None, device: int) -> float:
     """The largest relative error of any output, once all are found to be within the limit."""
     with load(folder, key=key, device=device) as engine:
         feed, expected = recorded_sample.read(folder)
-        if not expected:
+        if not (feed or expected):
             raise PlanforgeError(
                 f"{folder} is intact and loads, but holds no input to run: its engine could not "
                 "run a synthetic one. Run an input of your own through `planforge.load`."
@@ -33,7 +33,7 @@ def self_test(folder: Path, key: Path | None, device: int) -> float:
                 f"output {name!r} differs from the one recorded at validation by {error:.3g}, and "
                 f"the limit is {limit:g}. Do not use the release here: build it on this platform."
             )
-    return max(errors.values())
+    return max(errors.values(), default=0.0)  # an output with noise is not recorded
 
 
 def _error(actual: Array, expected: Array) -> float:

@@ -102,7 +102,13 @@ def _write(
     traits = interface.traits(model) + rewrites.traits(model)
     digest = digests.of_folder(folder)
     return ModelFacts(
-        interface.signature(model), traits, digest, source.origin, random_nodes, frozen
+        interface.signature(model),
+        traits,
+        digest,
+        source.origin,
+        random_nodes,
+        tuple(sorted(noisy)),
+        frozen,
     )
 
 

@@ -1,10 +1,10 @@
 """The space of a search, whose ladders are measured only when a route needs them."""
 
-from planforge.accuracy import evidence
 import functools
 from collections.abc import Callable
 from dataclasses import replace
 
+from planforge.accuracy import evidence
 from planforge.io import digests, records
 from planforge.precision.registry import FLOATS
 from planforge.precision.sensitivity import group_errors

@@ -149,6 +149,8 @@ def _refit(
     info, manifest, release = context.job.target.host.info, earlier.manifest, earlier.release
     if manifest is None or release is None:
         raise Refused("a saved winner holds no engine. Name the release itself in tune.from.")
+    if context.job.export.facts().random_nodes:
+        raise Refused("a model with random ops needs a second engine for the gates.")
     model = files.load(Path(request.graph))
     new, saved = Outline.of(model), release / release_files.OUTLINE
     old = records.read(Outline, saved) if info.dialect.compiles else Outline.of(files.load(release))

@@ -13,12 +13,13 @@ from planforge.routes.route import Route
 from planforge.runtime.manifest import Comparison
 from planforge.search import selection
 from planforge.search.comparison import speedup
-from planforge.tuning import release_files, retiming
+from planforge.tuning import noisy_engines, release_files, retiming
 from planforge.tuning.context import Context
 from planforge.tuning.loop import DEFAULT, Loop
 from planforge.tuning.retiming import Retimed
 from planforge.tuning.target import Target, TargetFolder
-from planforge.tuning.trials.results import Finalist, Shortlist
+from planforge.tuning.trials.engines import EngineStore
+from planforge.tuning.trials.results import EngineFiles, Finalist, Shortlist
 from planforge.workers.client import Crashed, NodeLost
 
 
@@ -61,20 +62,20 @@ def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence
     target, folder, template = context.job.target, context.job.folder, loop.runner.engines.template
     compared = _compared(loop)
     timed = list(dict.fromkeys([*finalists, *compared]))
+    is_random = context.job.export.facts().random_nodes
+    runner = noisy_engines.build(loop.runner, timed) if is_random else loop.runner
     if len(timed) > 1:
         loop.progress.note(f"timing {len(timed)} engines side by side")
     with progress.step("timing the finalists"):
-        result = retiming.retime(loop.runner, timed, loop.settings.seed)
+        result = retiming.retime(runner, timed, loop.settings.seed)
     ranked = selection.rank(
         _within_limit(loop, finalists, result), loop.space.baseline, result.rounds
     )
     workload = loop.runner.workload
     with folders.atomic(folder.finalists) as partial:
-        default = release_files.layers(loop.runner, DEFAULT) if DEFAULT in compared else []
+        default = release_files.layers(runner, DEFAULT) if DEFAULT in compared else []
         for route in progress.track(ranked, "profiling the finalists", len(ranked)):
-            release_files.write(
-                partial / _extras(route), loop.runner, route, default, loop.compiles
-            )
+            release_files.write(partial / _extras(route), runner, route, default, loop.compiles)
         shortlist = Shortlist(
             target.host.info.platform,
             target.options,
@@ -84,7 +85,10 @@ def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence
             result.latency_ms.get(DEFAULT),
             workload.metric,
             workload.samples_per_call,
-            tuple(_finalist(loop, route, result, target, partial, folder) for route in ranked),
+            tuple(
+                _finalist(loop, runner.engines, route, result, target, partial, folder)
+                for route in ranked
+            ),
             context.provenance,
             loop.spent_budget,
             tuple(notes),
@@ -111,15 +115,28 @@ def _within_limit(loop: Loop, finalists: list[Route], result: Retimed) -> list[R
     return within
 
 
-def _finalist(
-    loop: Loop, route: Route, result: Retimed, target: Target, partial: Path, folder: TargetFolder
-) -> Finalist:
-    engines = loop.runner.engines
-    built, spec = engines.find(route), engines.spec(route)
+def _copy_engine(engines: EngineStore, route: Route, partial: Path) -> EngineFiles:
+    built = engines.find(route)
     assert built
-    name, command = built.sha256[:16], None
-    if not (partial / name).exists():
-        folders.link_files(Path(spec.folder), partial / name)
+    files = EngineFiles(built.sha256[:16], built.sha256)
+    if not (partial / files.folder).exists():
+        folders.link_files(Path(engines.spec(route).folder), partial / files.folder)
+    return files
+
+
+def _finalist(
+    loop: Loop,
+    engines: EngineStore,
+    route: Route,
+    result: Retimed,
+    target: Target,
+    partial: Path,
+    folder: TargetFolder,
+) -> Finalist:
+    """`engines` are those that ship."""
+    built, spec, command = engines.find(route), engines.spec(route), None
+    assert built
+    shipped, searched = (_copy_engine(e, route, partial) for e in (engines, loop.engines))
     if loop.compiles:  # the graph is kept too, so that the runtime's own tool can build it again
         request = engines.request(route)
         graph = Path("graphs") / Path(request.graph).parent.name[:16]
@@ -137,8 +154,8 @@ def _finalist(
     ):
         share["tf32"] = share.pop("fp32")
     return Finalist(
-        name,
-        built.sha256,
+        shipped.folder,
+        shipped.sha256,
         _extras(route),
         engines.space.values(route),
         dict(route),
@@ -149,6 +166,7 @@ def _finalist(
         command,
         _against_plain(loop, route, result),
         loop.trials[route].crowded,
+        searched if searched != shipped else None,
     )
 
 

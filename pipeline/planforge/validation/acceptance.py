@@ -3,11 +3,12 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from planforge import progress
 from planforge.accuracy import evidence, intervals, row_leaks
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
@@ -34,10 +35,15 @@ from planforge.shapes.profile import Range
 from planforge.shapes.signature import Shape
 from planforge.tuning import advice
 from planforge.tuning.target import Host, TargetFolder
-from planforge.tuning.trials.results import Finalist, Shortlist, Verdict
+from planforge.tuning.trials.results import EngineFiles, Finalist, Shortlist, Verdict
 from planforge.tuning.trials.runner import ENGINE_FAULTS
+from planforge.validation import real_noise
 from planforge.workers.client import LoadedEngine
 
+_COMPARED = (
+    "The gates compared FP32 with a twin of this engine, built from the same route, with equal "
+    "noise on both sides. The shipped engine draws real noise, and passed `real_noise`."
+)
 _REPEATED_BATCHES = 4
 _SEED = 0x5A3B1E  # a small one could repeat the user's own generated samples
 
@@ -55,7 +61,8 @@ class Validation:
     def run(self) -> Verdict:
         shortlist, data = records.read(Shortlist, self.folder.shortlist), self.acceptance.facts()
         reference, samples = Reference(self.export.runnable), self.acceptance.samples
-        derived = dict(corners(samples, shortlist.profiles, data.layout, reference))
+        with progress.step("computing FP32's outputs at the profiles' corners"):
+            derived = dict(corners(samples, shortlist.profiles, data.layout, reference))
         rejected: list[Rejection] = []
         attempts: list[list[GateResult]] = []
         gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
@@ -77,7 +84,9 @@ class Validation:
                 if not reason:
                     if warning := evidence.warning(precision, self.gate, data):
                         self.note(warning)
-                    provenance = {"acceptance": {"sha256": data.sha256, "samples": data.samples}}
+                    provenance = {
+                        "acceptance": {"sha256": data.sha256, "samples": data.samples}
+                    } | self._noise_record(finalist)
                     return Verdict(
                         finalist, tuple(results), tuple(rejected), data.random, provenance
                     )
@@ -103,17 +112,9 @@ class Validation:
         derived: dict[str, Sample],
         reference: Reference,
     ) -> list[GateResult]:
-        files = self.folder.finalists / finalist.folder
-        if digests.of_folder(files) != finalist.sha256:
-            raise PlanforgeError(f"{files} has changed since it was tuned. Run `dvc checkout`.")
-        spec = EngineSpec(
-            str(files),
-            shortlist.signature,
-            shortlist.profiles,
-            shortlist.options | finalist.route,
-            self.host.device,
-            tuple(str(self.folder.finalists / name) for name in shortlist.plugins),
-        )
+        shipped = self._spec(shortlist, finalist, EngineFiles(finalist.folder, finalist.sha256))
+        twin = finalist.equal_noise
+        spec = self._spec(shortlist, finalist, twin) if twin else shipped
         precision = lowest_precision(finalist.precision_share)
         worker = self.host.worker(self.deadline_seconds)
         with worker, worker.load(spec) as engine:
@@ -121,7 +122,9 @@ class Validation:
             # batches: state that one shape leaves behind for another shows only on the way back.
             for batch in derived.values():
                 engine.run(batch.feed)
-            scores = gate.measure(batches(), engine.run)
+            total = self.acceptance.facts().samples
+            shown = progress.track(batches(), "validating", total, lambda b: len(b.rows))
+            scores = gate.measure(shown, engine.run)
             results = gate.judge(scores, "acceptance", precision)
             if any(score.value is None for score in scores):
                 return results
@@ -132,11 +135,45 @@ class Validation:
                 results += gate.judge(gate.measure(chosen, engine.run), name)
             shares_ranges = spec.knobs.get("activations") == "dynamic"
             results += _row_leaks(derived, gate.layout, engine, reference, shares_ranges)
-            if all(result.passed for result in results):
+            if not all(result.passed for result in results):
+                return results
+            if twin is None:
                 self._record_sample(shortlist, engine)
+                return results
+            with worker.load(shipped) as noisy, progress.step("checking the real noise"):
+                tried = itertools.chain(derived.values(), batches())
+                results += real_noise.judge(self.export, tried, gate.layout, noisy.run, engine.run)
+                self._record_sample(shortlist, noisy, self.export.facts().noisy_outputs)
         return results
 
-    def _record_sample(self, shortlist: Shortlist, engine: LoadedEngine) -> None:
+    def _spec(self, shortlist: Shortlist, finalist: Finalist, engine: EngineFiles) -> EngineSpec:
+        files = self.folder.finalists / engine.folder
+        if digests.of_folder(files) != engine.sha256:
+            raise PlanforgeError(f"{files} has changed since it was tuned. Run `dvc checkout`.")
+        return EngineSpec(
+            str(files),
+            shortlist.signature,
+            shortlist.profiles,
+            shortlist.options | finalist.route,
+            self.host.device,
+            tuple(str(self.folder.finalists / name) for name in shortlist.plugins),
+        )
+
+    def _noise_record(self, finalist: Finalist) -> dict[str, object]:
+        if finalist.equal_noise is None:
+            return {}
+        facts = self.export.facts()
+        record = {
+            "random_ops": {node.name: node.op_type for node in facts.random_nodes},
+            "noisy_outputs": facts.noisy_outputs,
+            "gated_engine": finalist.equal_noise.sha256,
+            "compared": _COMPARED,
+        }
+        return {"noise": record}
+
+    def _record_sample(
+        self, shortlist: Shortlist, engine: LoadedEngine, noisy: Collection[str] = ()
+    ) -> None:
         """A model need not accept random values, so failing here does not stop the release."""
         feed, path = _synthetic_feed(shortlist), self.folder.path / recorded_sample.SAMPLE_FILE
         positive = {
@@ -148,7 +185,8 @@ class Validation:
             for attempt in (feed, positive):  # logarithms and roots need the second
                 outputs = engine.run(attempt)
                 if not any(np.isnan(array).any() for array in outputs.values()):
-                    return recorded_sample.write(path, attempt, outputs)
+                    repeatable = {n: a for n, a in outputs.items() if n not in noisy}
+                    return recorded_sample.write(path, attempt, repeatable)
         except ENGINE_FAULTS as error:
             why = str(error)
         self.note(f"`verify --run` will have no input, as a synthetic one does not run: {why}")

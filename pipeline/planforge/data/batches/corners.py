@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from planforge.data.batches import resizing
 from planforge.data.batches.batching import stack, stack_key
 from planforge.data.batches.layout import Layout
-from planforge.data.batches.resizing import derive
 from planforge.data.sample import Sample
 from planforge.errors import ConfigError
 from planforge.graph.reference import Reference, ReferenceFailed
@@ -21,7 +20,6 @@ from planforge.shapes.dimensions import (
     sizes_of,
 )
 from planforge.shapes.profile import CORNERS, Profile
-
 
 
 def corners(

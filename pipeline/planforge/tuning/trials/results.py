@@ -52,6 +52,12 @@ def read_trials(path: Path) -> list[Trial]:
 
 
 @dataclass(frozen=True)
+class EngineFiles:
+    folder: str  # within the finalists' folder
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Finalist:
     folder: str  # within the finalists' folder
     sha256: str
@@ -65,6 +71,7 @@ class Finalist:
     command: str | None  # how the runtime's own tool builds it
     plain: Comparison | None = None
     crowded: bool = False
+    equal_noise: EngineFiles | None = None  # what the gates judge in place of a random engine
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What an engine is timed on, and the one number that its timings come to."""
 
-from planforge.data.batches import resizing
 import itertools
 import statistics
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planforge.data.batches import batching, corners
+from planforge.data.batches import batching, resizing
 from planforge.data.batches.layout import Layout
 from planforge.data.sets.sample_file import SampleFile
 from planforge.errors import ConfigError, PlanforgeError, choices
