@@ -66,6 +66,7 @@ stages:
       cmd: planforge-stage serialize ${key}
       deps:
         - build/_config/serialize/${key}.json
+        - build/_exports/${item.export}/samples/selection/set.json
         - build/${key}/finalists
         - build/${key}/trials.jsonl
         - build/${key}/verdict.json

@@ -51,6 +51,6 @@ def test_the_loader_installs_and_runs_on_python_3_10_alone(tmp_path):
     np.testing.assert_allclose(json.loads(output.splitlines()[-1]), Y, atol=1e-6)
     verify = ("planforge", "verify", RELEASE, "--key", KEY, "--run")
     assert "Install the `signing` extra" in run(*verify, check=False)
-    assert "Only `verify` works here" in run("planforge", "doctor", check=False)
+    assert "Only `verify` and `predict` work here" in run("planforge", "doctor", check=False)
     install(f"{wheel}[signing]")
     assert "It runs here" in run(*verify)

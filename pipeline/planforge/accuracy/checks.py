@@ -1,16 +1,17 @@
 """Which checks apply to which output: the user's, and defaults for the elements that they leave."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
-from planforge.accuracy.score import Check
-from planforge.accuracy.settings import CheckSettings, GateSettings
+from planforge.accuracy.score import Check, Task
+from planforge.accuracy.settings import DETECTORS, CheckSettings, DetectionSettings, GateSettings
 from planforge.accuracy.tasks.registry import TASKS
 from planforge.accuracy.written_checks import named_checks as named_checks
 from planforge.data.batches.layout import Layout
 from planforge.errors import ConfigError, choices
+from planforge.processing import box_layouts
 from planforge.shapes.signature import Signature, TensorSpec
 
 RELATIVE_LIMIT = 0.01
@@ -18,15 +19,7 @@ RELATIVE_LIMIT = 0.01
 
 def parts_of(settings: CheckSettings) -> list[tuple[str, str | None]]:
     """Each output that a check names, with the slice of it that the check reads."""
-    named = [(settings.output, settings.slice)]
-    if settings.metric == "detection":
-        found = settings.detection
-        named = [
-            (found.boxes, found.boxes_slice),
-            (found.scores, found.scores_slice),
-            (found.classes, found.classes_slice),
-            (found.count, None),
-        ]
+    named = TASKS.get(str(settings.metric), Task).parts(settings)
     return [(output, text) for output, text in named if output]
 
 
@@ -81,8 +74,12 @@ def _rest(checks: Sequence[Check], spec: TensorSpec) -> Iterator[Check]:
 def _drifts(checks: Sequence[Check], spec: TensorSpec) -> Iterator[Check]:
     """A task's score can hide broken values, such as logits that are all twice too large."""
     tasks = [check for check in checks if check.settings.metric in TASKS]
-    detectors = [check for check in tasks if check.settings.metric == "detection"]
-    drifts = [check for check in detectors if check.settings.output == spec.name]
+    detectors = [check for check in tasks if check.settings.metric in DETECTORS]
+    drifts = [
+        replace(check, settings=replace(check.settings, metric="detection"))
+        for check in detectors
+        if check.settings.output == spec.name
+    ][:1]
     if scored := _slices([check for check in tasks if check not in detectors], spec):
         settings = CheckSettings("relative" if _is_float(spec) else "mismatch", None, spec.name)
         drifts.append(Check("", settings, inside=scored if all(scored) else ()))
@@ -98,11 +95,12 @@ def _drifts(checks: Sequence[Check], spec: TensorSpec) -> Iterator[Check]:
 def _bind(name: str, check: CheckSettings, signature: Signature, layout: Layout) -> Iterator[Check]:
     """One check for each output that it applies to."""
     specs, key = {spec.name: spec for spec in signature.outputs}, f"gate.checks.{name}"
-    if check.metric == "detection":
+    if check.metric in DETECTORS:
+        check = _in_known_layout(check, signature)
         check = replace(check, output=check.detection.boxes)
     for output, _ in parts_of(check):
         if output not in specs:
-            key += ".detection" if check.metric == "detection" else ".output"
+            key += ".detection" if check.metric in DETECTORS else ".output" if output == check.output else ".end"
             raise ConfigError(key, output, "the model has no such output.", choices(output, specs))
     if check.metric == "custom":
         yield Check(name, check)
@@ -115,6 +113,18 @@ def _bind(name: str, check: CheckSettings, signature: Signature, layout: Layout)
     for output in suited:
         bound = replace(check, output=output, axis=_from_end(key, check.axis, specs[output]))
         yield Check(name, bound, positions=_positions(specs[output], signature, layout))
+
+
+def _in_known_layout(check: CheckSettings, signature: Signature) -> CheckSettings:
+    """A check that names no outputs gets a known detector's settings, under those that it has."""
+    usual, own = asdict(DetectionSettings()), asdict(check.detection)
+    known = box_layouts.recognise(signature)
+    is_named = own["boxes"] != usual["boxes"] or own["boxes"] in (s.name for s in signature.outputs)
+    if is_named or known is None:
+        return check
+    written = {key: value for key, value in own.items() if value != usual[key]}
+    axis = known.axis if check.axis is None else check.axis
+    return replace(check, detection=replace(known.settings, **written), axis=axis)
 
 
 def _from_end(key: str, axis: int | None, spec: TensorSpec) -> int | None:

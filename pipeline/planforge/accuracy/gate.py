@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from planforge.accuracy import checks, intervals, pairing, verdicts
 from planforge.accuracy.score import Check, Score, Scorer, Task, Unsound
-from planforge.accuracy.settings import LOSSES, GateSettings
+from planforge.accuracy.settings import DETECTORS, LOSSES, GateSettings
 from planforge.accuracy.tasks.detections import DetectionDrift
 from planforge.accuracy.tasks.registry import TASKS
 from planforge.accuracy.worst_sample import WorstSample
@@ -65,7 +65,7 @@ class Gate:
         """Each check's scorer, once it has seen every sample."""
         keys = [replace(c, name="drift", drift="worst") if c.drift else c for c in self.checks]
         scorers = {key: self._scorer(key) for key in keys}
-        detectors = (c.settings for c in self.checks if c.settings.metric == "detection")
+        detectors = (c.settings for c in self.checks if c.settings.metric in DETECTORS)
         listed = {name: str(one.output) for one in detectors for name, _ in checks.parts_of(one)}
         seen: set[str] = set()
         for batch in batches:
@@ -121,7 +121,7 @@ class Gate:
         values = {(score.check, score.output): score.value or 0.0 for score in scores}
         kept, worst = [], {}
         for check in self.checks:
-            settings, is_detection = check.settings, check.settings.metric == "detection"
+            settings, is_detection = check.settings, check.settings.metric in DETECTORS
             if check.drift:
                 least = _CORNER_DETECTION_DRIFT if is_detection else checks.RELATIVE_LIMIT
                 shown = values.get((check.name, str(settings.output)), 0.0)
@@ -129,7 +129,7 @@ class Gate:
                     worst[settings.output] = max(least, 3 * shown)
                 settings = replace(settings, limit=worst[settings.output])
             elif is_detection:
-                settings = replace(settings, limit=None, floor=_CORNER_DETECTION_FLOOR)
+                settings = replace(settings, metric="detection", limit=None, floor=_CORNER_DETECTION_FLOOR)
             elif settings.metric not in LOSSES:
                 continue
             kept.append(replace(check, settings=settings))

@@ -77,6 +77,21 @@ def of_mean(values: Sequence[float], risk: float = RISK) -> Bounds:
     return mean - _z(risk) * error - unseen, min(mean + _z() * error, 1.0)
 
 
+def by_jackknife(
+    difference: Callable[[Array], float], count: int, reference: float, risk: float = RISK
+) -> Bounds:
+    """As `by_bootstrap`, for a metric that is too slow for it: a tenth is left out at a time."""
+    from scipy.stats import t
+
+    places, groups = np.arange(count), min(count, 10)
+    if groups < 2:
+        return 0.0, 1.0
+    rests = [difference(places[places % groups != group]) for group in range(groups)]
+    centre, error = difference(places), float(np.std(rests)) * math.sqrt(groups - 1)
+    low, high = (centre + error * float(t.ppf(level, groups - 1)) for level in (risk, 1 - RISK))
+    return reference + min(low, math.log(risk) * abs(reference) / count), reference + high
+
+
 def by_bootstrap(
     difference: Callable[[Array], float], count: int, reference: float, risk: float = RISK
 ) -> Bounds:

@@ -1,15 +1,20 @@
 """Measurements of accuracy. They are stored; verdicts are derived from them and the limits."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from planforge.accuracy import intervals, slicing
+import numpy as np
+
+from planforge.accuracy import intervals
 from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.io.frames import Array, Arrays
-from planforge.shapes.signature import TensorSpec
+from planforge.processing import slicing
+from planforge.shapes.signature import Signature, TensorSpec
+
+NO_LABELS = "FP32's answers stand in for labels"
 
 
 class Unsound(PlanforgeError):
@@ -81,7 +86,11 @@ class Task(Scorer):
     """
 
     metric: ClassVar[str]
-    limit: ClassVar[float]  # by default: the share of FP32's score that an engine must keep
+    # By default, the share of FP32's score that an engine must keep. None if a share means nothing.
+    limit: ClassVar[float | None]
+    labelled_limit: ClassVar[float | None] = None  # in its place, where there are labels
+    floor: ClassVar[float | None] = None  # by default, the least score
+    answer: ClassVar[str | None] = None  # how `predict` reads the outputs: a key of READERS
     reads: ClassVar[tuple[str, ...]] = ("slice",)  # besides `output`, `limit` and `floor`
 
     @staticmethod
@@ -91,6 +100,37 @@ class Task(Scorer):
         `labelled` are those whose largest value tends to be at the sample's label.
         """
         return []
+
+    @staticmethod
+    def propose(signature: Signature) -> list[CheckSettings]:
+        """The checks that `init` writes where there is no doubt. No project gets them unasked."""
+        return []
+
+    @staticmethod
+    def suits(signature: Signature) -> bool:
+        """Whether `init` names this task among the likely ones."""
+        return False
+
+    @staticmethod
+    def parts(settings: CheckSettings) -> Sequence[tuple[str | None, str | None]]:
+        """Each output that the check reads, with its slice."""
+        return [(settings.output, settings.slice)]
+
+    def resampled(
+        self,
+        both: Callable[[Array], tuple[float, float]],
+        count: int,
+        is_labelled: bool,
+        note: str = "",
+        metric: str = "",
+    ) -> Score:
+        """`both` gives the engine's score and FP32's on the samples at some positions."""
+        value, reference = map(float, both(np.arange(count)))
+        bounds = intervals.by_bootstrap(
+            lambda chosen: float(np.subtract(*both(chosen))), count, reference, self.risk
+        )
+        known = reference if is_labelled else None
+        return Score(self.name, metric or self.metric, self.output, value, count, note, bounds, known)
 
     def add(self, pair: Pair) -> None:
         if self.output in pair.expected:
@@ -122,3 +162,11 @@ class Task(Scorer):
         )
         fix = f"set it to 1 for [batch, {held}, ...], or to -1 for [batch, ..., {held}]."
         return ConfigError(f"{self.key}.axis", None, problem, fix)
+
+
+def takes_tokens(signature: Signature) -> bool:
+    return any(len(spec.dims) == 2 and "int" in spec.dtype for spec in signature.inputs)
+
+
+def takes_image(signature: Signature) -> bool:
+    return any(len(spec.dims) == 4 for spec in signature.inputs)

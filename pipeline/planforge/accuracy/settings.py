@@ -1,33 +1,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from planforge.processing.settings import DetectionSettings as DetectionSettings
+
 LOSSES = ("l0", "l1", "l2", "lInf", "cosine", "relative", "median_relative", "mismatch")
-
-
-@dataclass(frozen=True)
-class DetectionSettings:
-    boxes: str = "pred_boxes"
-    """The output with the boxes, [batch, detections, 4] or [detections, 4]."""
-    scores: str = "logits"
-    """The output with a score for each class, or with one score if `classes` is set."""
-    classes: str | None = None
-    """The output with each detection's class."""
-    count: str | None = None
-    """The output with the number of valid detections in each row."""
-    boxes_slice: str | None = None
-    """The part of its output that holds the boxes, such as `..., :4`."""
-    scores_slice: str | None = None
-    """The part of its output that holds the scores, such as `..., 4:`."""
-    classes_slice: str | None = None
-    """The part of its output that holds the classes, such as `..., 5`."""
-    box_format: Literal["cxcywh", "xyxy", "xywh"] = "cxcywh"
-    """How a box is written."""
-    activation: Literal["softmax", "sigmoid", "none"] = "softmax"
-    """What turns scores into probabilities. Under `softmax` the last class means no object."""
-    threshold: float = 0.5
-    """The probability from which a detection counts."""
-    iou: float = 0.7
-    """The least overlap of two boxes that match."""
+DETECTORS = ("detection", "map")  # the tasks that read a list of boxes
 
 
 @dataclass(frozen=True)
@@ -54,6 +31,14 @@ class CheckSettings:
     """How `embedding` pools the real tokens of a sequence."""
     function: str | None = None
     """For `custom`: `package.module:name` of `f(outputs, labels)`. Higher scores are better."""
+    end: str = "end_logits"
+    """For `answers`: the output that scores an answer's last token. `output` scores its first."""
+    names: list[str] = field(default_factory=list)
+    """Each class's tag for `entities`, such as `B-PER`, or its letters for `wer`."""
+    blank: int = 0
+    """For `wer`: the class that stands for no letter."""
+    activation: Literal["none", "sigmoid"] = "none"
+    """For `scores`: what `predict` applies to the output."""
     detection: DetectionSettings = field(default_factory=DetectionSettings)
 
 

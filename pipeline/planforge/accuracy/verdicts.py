@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from planforge.accuracy.score import Score
+from planforge.accuracy.score import NO_LABELS, Score
 from planforge.accuracy.settings import LOSSES, CheckSettings
-from planforge.accuracy.tasks.classes import NO_LABELS
 from planforge.accuracy.tasks.registry import TASKS
 from planforge.runtime.manifest import GateResult
 
@@ -12,6 +11,7 @@ UNPROVEN = "gate.strict demands `proven`, which takes more distinct samples"
 # The classification gate's other two parts.
 _FIXED_FLOORS = {"agreement": 0.94, "confident_agreement": 0.995}
 _WORST_EMBEDDING = 10  # the worst sample may lose this many times what the mean may
+_WORST_PSNR_DB = 10  # and have ten times the squared error
 _SAMPLES_FOR_DOUBT = 100  # a smaller set could excuse any loss as chance
 
 
@@ -46,12 +46,16 @@ def judge(score: Score, check: CheckSettings | None, on: str, strict: bool) -> G
 def _judge_task(score: Score, value: float, check: CheckSettings) -> tuple[float, str]:
     low, high = score.interval or (-float("inf"), value)
     is_default = check.limit is None and check.floor is None
-    share = TASKS[str(check.metric)].limit if is_default else check.limit
+    task = TASKS[str(check.metric)]
+    usual = task.limit if score.reference is None else task.labelled_limit or task.limit
+    share, floor = (usual, task.floor) if is_default else (check.limit, check.floor)
     reference = 1.0 if score.reference is None else score.reference
     kept = None if share is None else reference - (1 - share) * abs(reference)
-    limit = max(bound for bound in (kept, check.floor) if bound is not None)
+    limit = max(bound for bound in (kept, floor) if bound is not None)
     if score.metric == "worst_embedding":
         limit = 1 - _WORST_EMBEDDING * (1 - limit)
+    elif score.metric == "worst_psnr":
+        limit -= _WORST_PSNR_DB
     elif score.metric in _FIXED_FLOORS and (is_default or score.note != NO_LABELS):
         limit = _FIXED_FLOORS[score.metric]
     # On a few hundred samples a bare 99% of FP32's labelled score is a coin toss for a good INT8

@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from planforge import losses
-from planforge.accuracy import magnitudes, slicing
+from planforge.accuracy import magnitudes
 from planforge.accuracy.score import Check, Pair, Score, Scorer, Unsound
 from planforge.io.frames import Array
+from planforge.processing import slicing
 
 
 class WorstSample(Scorer):

@@ -5,10 +5,10 @@ import math
 from dataclasses import replace
 
 from planforge import user_code
-from planforge.accuracy.settings import LOSSES, CheckSettings, GateSettings
-from planforge.accuracy.slicing import parse_slice
+from planforge.accuracy.settings import DETECTORS, LOSSES, CheckSettings, GateSettings
 from planforge.accuracy.tasks.registry import TASKS
 from planforge.errors import ConfigError, choices
+from planforge.processing.slicing import parse_slice
 
 _SPELLINGS = {name.lower(): name for name in (*LOSSES, *TASKS)} | {"cos": "cosine"}
 _READS = {
@@ -46,7 +46,7 @@ def _accepted(name: str, check: CheckSettings) -> CheckSettings:
         if text and not getattr(check.detection, part):
             problem, fix = f"`{part}_slice` is set.", "name the output that it is a part of."
             raise ConfigError(f"{key}.detection.{part}", None, problem, fix)
-    if metric == "detection" and check.output not in (None, check.detection.boxes):
+    if metric in DETECTORS and check.output not in (None, check.detection.boxes):
         fix = "name the outputs in `detection.boxes` and `detection.scores`."
         raise ConfigError(f"{key}.output", check.output, "detection reads several outputs.", fix)
     return check
@@ -68,18 +68,23 @@ def _check_numbers(key: str, check: CheckSettings) -> None:
         if value is not None and not (math.isfinite(value) and low <= value <= high):
             raise ConfigError(f"{key}.{name}", value, "it is out of range.", fix)
 
+    in_own_unit = check.metric in TASKS and TASKS[check.metric].limit is None
+    if in_own_unit and check.limit is not None:
+        problem, fix = f"FP32 has no {check.metric} to keep a share of.", "set `floor` instead."
+        raise ConfigError(f"{key}.limit", check.limit, problem, fix)
     if check.metric in TASKS:
         fix = "give the share of FP32's score to keep, from 0.5 to 1, such as 0.99."
         demand("limit", check.limit, 0.5, 1, fix)
     elif check.limit is None or not 0 <= check.limit < math.inf:
         problem = "the check needs a limit of 0 or more."
         raise ConfigError(f"{key}.limit", check.limit, problem, "give the largest loss allowed.")
-    low, high = (-math.inf, math.inf) if check.metric == "custom" else (0, 1)
+    low, high = (-math.inf, math.inf) if check.metric == "custom" or in_own_unit else (0, 1)
     demand("floor", check.floor, low, high, "give the least score, such as 0.9.")
     demand("k", check.k, 1, math.inf, "use 1 or more.")
     demand("atol", check.atol, 0, math.inf, "use 0 or more.")
     demand("rtol", check.rtol, 0, math.inf, "use 0 or more.")
     found = check.detection
     demand("detection.iou", found.iou, 1e-9, 1, "use more than 0 and at most 1.")
+    demand("detection.nms", found.nms, 0, 1, "give an overlap from 0 to 1, such as 0.7.")
     highest = math.inf if found.activation == "none" else 1
     demand("detection.threshold", found.threshold, 0, highest, "give a probability, such as 0.5.")

@@ -1,4 +1,4 @@
-"""The `planforge` script. A deployment has no build dependencies, and so only `verify`."""
+"""The `planforge` script. A deployment has no build dependencies, and so few commands."""
 
 import argparse
 import importlib.util
@@ -18,15 +18,23 @@ def _run() -> None:
         from planforge.cli.main import main as whole
 
         return whole()
-    lack = "Only `verify` works here. The rest needs Python 3.11 and planforge's dependencies."
-    if sys.argv[1:2] != ["verify"]:
-        sys.exit(lack)
-    parser = argparse.ArgumentParser("planforge verify", description="Check a release.")
-    parser.add_argument("folder", type=Path, metavar="DIR")
+    command = sys.argv[1] if sys.argv[1:] else ""
+    if command not in ("verify", "predict"):
+        sys.exit(
+            "Only `verify` and `predict` work here. The rest needs Python 3.11 and planforge's "
+            "dependencies."
+        )
+    parser = argparse.ArgumentParser(f"planforge {command}")
+    parser.add_argument("folder", type=Path, metavar="RELEASE")
     parser.add_argument("--key", type=Path, help="A public key that must have signed it.")
-    parser.add_argument("--run", action="store_true", help="Also run its synthetic input.")
     parser.add_argument("--device", type=int, default=0, help="The CUDA device index.")
-    options = parser.parse_args(sys.argv[2:])
-    from planforge.cli.verifying import verify_and_tell
+    if command == "verify":
+        from planforge.cli.verifying import verify_and_tell
 
-    return verify_and_tell(**vars(options))
+        parser.add_argument("--run", action="store_true", help="Also run its synthetic input.")
+        return verify_and_tell(**vars(parser.parse_args(sys.argv[2:])))
+    from planforge.cli.predicting import predict_and_print
+
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="A text or a file, or `-`.")
+    parser.add_argument("--query", help="A query or question to pair with each text.")
+    return predict_and_print(**vars(parser.parse_intermixed_args(sys.argv[2:])))

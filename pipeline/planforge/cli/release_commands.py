@@ -1,4 +1,4 @@
-"""Commands that check, sign and serve releases."""
+"""Commands that run, check, sign and serve releases."""
 
 from pathlib import Path
 from typing import Annotated
@@ -37,6 +37,28 @@ def verify(
     verify_and_tell(folder, key, run, device)
 
 
+def predict(
+    folder: Annotated[Path, typer.Argument(metavar="RELEASE")],
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT...",
+            help="A text, two with a tab between them, or an image or audio file. "
+            "`-` reads one from each line of the standard input.",
+        ),
+    ],
+    query: Annotated[
+        str | None, typer.Option(help="A query or question to pair with each text.")
+    ] = None,
+    key: PublicKey = None,
+    device: Annotated[int, typer.Option(help="The CUDA device index.")] = 0,
+) -> None:
+    """Run a release on raw items, and print a line of JSON for each."""
+    from planforge.cli.predicting import predict_and_print
+
+    predict_and_print(folder, inputs, query, key, device)
+
+
 def triton(
     folder: Release,
     repository: Annotated[Path, typer.Argument(metavar="REPOSITORY")],
@@ -54,4 +76,4 @@ def triton(
     print(f"Wrote version {version} of {model}.")
 
 
-COMMANDS = (keygen, sign, verify, triton)
+COMMANDS = (predict, keygen, sign, verify, triton)

@@ -9,7 +9,8 @@ from typing import Any
 import pydantic
 
 from planforge.accuracy.checks import named_checks
-from planforge.accuracy.settings import GateSettings
+from planforge.accuracy.settings import CheckSettings, GateSettings
+from planforge.accuracy.tasks.retrieval import INT8_LIMIT
 from planforge.backends.registry import BACKENDS
 from planforge.backends.settings import BackendSettings
 from planforge.data.settings import DataSettings
@@ -51,6 +52,7 @@ def typed(config: Any) -> Settings:
         raise _explain(error.errors(), config) from None
     for group in (settings.model, settings.data, settings.tune):
         group.check()
+    settings = dataclasses.replace(settings, gate=_gate_for(settings.model, settings.gate))
     named_checks(settings.gate)
     check_profiles(settings.profile)
     for name, knobs in settings.space.backends.items():
@@ -60,6 +62,14 @@ def typed(config: Any) -> Settings:
                 f"space.backends.{name}", list(knobs), problem, choices(name, BACKENDS)
             )
     return settings
+
+
+def _gate_for(model: ModelSettings, gate: GateSettings) -> GateSettings:
+    """A step that the config appends to the model leaves no doubt of its task."""
+    if gate.checks or not (model.embedding or model.nms):
+        return gate
+    checks = {"detection": CheckSettings()} if model.nms else {"embedding": CheckSettings(limit=INT8_LIMIT)}
+    return dataclasses.replace(gate, checks=checks)
 
 
 def _explain(errors: list[Any], config: Any) -> PlanforgeError:

@@ -22,8 +22,11 @@ from planforge.graph.metadata import Export
 from planforge.graph.reference import Reference
 from planforge.io import digests, records
 from planforge.locating import Locate
+from planforge.processing.description import TOKENIZER_FILE
 from planforge.shapes.profile import Profile, Range
 from planforge.shapes.signature import Signature
+
+PREPARATION_FOLDER, PREPARATION_FILE = "preparation", "preparation.json"
 
 
 def prepare(
@@ -36,7 +39,8 @@ def prepare(
     """`review` sees samples as early as there are any, and may stop the rest of the work."""
     signature, reference = export.facts().signature, Reference(export.runnable)
     spool = SampleFile(folder / "all.bin")
-    named = _spool(Reader(settings, locate, signature), spool, export.facts().frozen_inputs)
+    reader = Reader(settings, locate, signature)
+    named = _spool(reader, spool, export.facts().frozen_inputs)
     layout = checked_mask(find_mask(settings.mask, signature, next(iter(spool))), spool)
 
     def whole(samples: Iterable[Sample]) -> Iterator[Sample]:
@@ -80,6 +84,7 @@ def prepare(
     write("calibration")
     write("acceptance")
     spool.path.unlink()
+    _keep_preparation(reader, folder / PREPARATION_FOLDER)
     facts, distinct = {}, split.distinct_rows(keys[p] for p in sets["acceptance"])
     for name, destination in destinations.items():
         count, sha256 = sum(rows[p] for p in sets[name]), digests.of_file(destination.samples.path)
@@ -87,6 +92,14 @@ def prepare(
         facts[name] = SetFacts(layout, count, sha256, is_random, class_outputs, distinct)
         records.write(destination.facts_file, facts[name])
     return facts
+
+
+def _keep_preparation(reader: Reader, folder: Path) -> None:
+    """For the release, so that `predict` treats an item as the samples were treated."""
+    if preparation := reader.preparation():
+        records.write(folder / PREPARATION_FILE, preparation)
+        if preparation.text:
+            (folder / TOKENIZER_FILE).write_text(reader.tokenizer, encoding="utf-8")
 
 
 def _spool(

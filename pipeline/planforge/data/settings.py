@@ -7,6 +7,8 @@ from planforge import user_code
 from planforge.errors import ConfigError
 from planforge.hub import check_revision
 from planforge.io.records import plain
+from planforge.processing.settings import AudioSettings
+from planforge.processing.settings import ImageSettings as ImageSettings
 
 VOCABULARY_CONFIG = "tokenizer_config.json"  # says whether a vocab.txt is lower case
 
@@ -21,28 +23,10 @@ class TokenizerSettings:
     """The commit of `repo`, in full."""
     max_length: int = 128
     """Longer texts are cut to this many tokens."""
-
-
-@dataclass(frozen=True)
-class ImageSettings:
-    size: list[int] | None = None
-    """[height, width] as the model gets it. It defaults to the model's fixed size."""
-    fit: Literal["crop", "stretch", "letterbox"] = "crop"
-    """`crop` resizes the short side and takes the centre. `letterbox` keeps all and pads."""
-    resize: int | None = None
-    """The short side before the crop. It defaults to the least that covers `size`."""
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
-    """The resampling filter."""
-    pad_value: int = 114
-    """The grey of a letterbox's bars, from 0 to 255."""
-    channels: Literal["rgb", "bgr"] = "rgb"
-    """The order of colours. A model with one channel gets grey."""
-    divisor: float = 255
-    """A float input is `(pixel / divisor - mean) / std`. A uint8 input gets the pixels."""
-    mean: list[float] = field(default_factory=lambda: [0.0])
-    """One value, or one for each channel in the model's order."""
-    std: list[float] = field(default_factory=lambda: [1.0])
-    """One value, or one for each channel in the model's order."""
+    prefix: str = ""
+    """Put before each text, as some embedding models want: `"query: "`."""
+    lowercase: bool = False
+    """Texts are put in lower case before the tokenizer sees them."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +37,8 @@ class ColumnSettings:
     """Defaults to `text_pair`, `sentence2`, `text_b`, `passage`, `document` or `hypothesis`."""
     image: str | None = None
     """Defaults to `image`, `image_path`, `path`, `file`, `filename` or `file_name`."""
+    audio: str | None = None
+    """Defaults to `audio`, `audio_path` or `audio_filepath`, and then to the image's names."""
     label: str | None = None
     """Defaults to `label`, `labels`, `class` or `target`."""
     group: str | None = None
@@ -83,7 +69,7 @@ class DataSettings:
     """The file or folder with the samples."""
     sets: SetSettings | None = None
     """Instead of `path`: a file or folder for each of the three sets."""
-    format: Literal["auto", "arrays", "text", "images", "polygraphy", "random"] = "auto"
+    format: Literal["auto", "arrays", "text", "images", "audio", "polygraphy", "random"] = "auto"
     """`auto` goes by the files' endings and the table's columns."""
     loader: str | None = None
     """`package.module:function` that yields the samples. It is given `path`, if that is set."""
@@ -99,9 +85,14 @@ class DataSettings:
     """The input that is 1 on tokens and 0 on padding. `auto`: `attention_mask` or `input_mask`."""
     classes: list[str] = field(default_factory=list)
     """Class names in the model's order, for labels and folders that are not numbers."""
+    ignore_labels: bool = False
+    """The samples count as unlabelled, as when an image folder's subfolders are no classes."""
+    annotations: str | None = None
+    """The objects in a folder of images: a COCO `.json`, or the folder of YOLO's `.txt` files."""
     columns: ColumnSettings = field(default_factory=ColumnSettings)
     tokenizer: TokenizerSettings = field(default_factory=TokenizerSettings)
     image: ImageSettings = field(default_factory=ImageSettings)
+    audio: AudioSettings = field(default_factory=AudioSettings)
     random: RandomSettings = field(default_factory=RandomSettings)
 
     def check(self) -> None:
@@ -119,12 +110,23 @@ class DataSettings:
             raise ConfigError(
                 "data.image.size", image.size, "it has the wrong length.", "write [H, W]."
             )
+        if image.fit in ("scale", "stretch_crop") and image.resize is None:
+            problem = f"data.image.fit={image.fit} needs it."
+            raise ConfigError("data.image.resize", None, problem, "give the short side.")
+        if image.fit == "scale" and image.size:
+            problem = "under data.image.fit=scale each image has its own size."
+            raise ConfigError("data.image.size", image.size, problem, "remove it.")
+        if image.fit != "scale" and image.longest:
+            problem = "only data.image.fit=scale reads it."
+            raise ConfigError("data.image.longest", image.longest, problem, "remove it.")
         positive: dict[str, Sequence[float]] = {
             "calibration_samples": [self.calibration_samples],
             "tokenizer.max_length": [self.tokenizer.max_length],
             "random.samples": [self.random.samples],
             "image.size": image.size or [1],
             "image.resize": [1 if image.resize is None else image.resize],
+            "image.longest": [1 if image.longest is None else image.longest],
+            "audio.rate": [self.audio.rate],
             "image.divisor": [image.divisor],
             "image.std": image.std,
         }
@@ -140,12 +142,18 @@ class DataSettings:
 
     def local_files(self) -> dict[str, str]:
         """Config key -> path."""
-        tokenizer = None if self.tokenizer.repo else self.tokenizer.path
-        others = {"data.outputs": self.outputs, "data.tokenizer.path": tokenizer}
-        if tokenizer and tokenizer.endswith(".txt"):
-            beside = posixpath.join(posixpath.dirname(tokenizer), VOCABULARY_CONFIG)
-            others["the file beside the vocabulary in data.tokenizer.path"] = beside
-        return self.sample_paths() | {key: path for key, path in others.items() if path}
+        others = {"data.outputs": self.outputs, "data.annotations": self.annotations}
+        named = {key: path for key, path in others.items() if path}
+        return self.sample_paths() | named | self.tokenizer_files()
+
+    def tokenizer_files(self) -> dict[str, str]:
+        """Config key -> path."""
+        path = None if self.tokenizer.repo else self.tokenizer.path
+        files = {"data.tokenizer.path": path} if path else {}
+        if path and path.endswith(".txt"):
+            beside = posixpath.join(posixpath.dirname(path), VOCABULARY_CONFIG)
+            files["the file beside the vocabulary in data.tokenizer.path"] = beside
+        return files
 
     def scripts(self) -> list[str]:
         """The paths that are Polygraphy scripts."""

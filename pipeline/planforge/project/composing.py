@@ -130,7 +130,7 @@ class Project:
             "prepare": slices.PrepareSlice(
                 data,
                 self._files.data_ids(data),
-                _software("prepare", *LOCAL_TOOLS, "tokenizers", "pillow"),
+                _software("prepare", *LOCAL_TOOLS, "tokenizers", "pillow", "soundfile", "soxr"),
             ),
         }
 
@@ -176,7 +176,11 @@ class Project:
                 software["validate"],
             ),
             "serialize": slices.SerializeSlice(
-                settings.release, self._origin(settings, target, software["serialize"])
+                settings.release,
+                self._origin(settings, target, software["serialize"]),
+                export,
+                settings.gate,
+                self._files.ids(settings.data.tokenizer_files()),
             ),
         }
 

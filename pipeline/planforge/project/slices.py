@@ -69,6 +69,9 @@ class ValidateSlice:
 class SerializeSlice:
     release: ReleaseSettings
     origin: Origin
+    export: str
+    gate: GateSettings  # its task says how `predict` reads the outputs
+    tokenizer: dict[str, str]  # the ids of its files, which the release copies
 
 
 @dataclass(frozen=True)

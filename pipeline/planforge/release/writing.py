@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,6 +32,7 @@ class Results:
     sample: Path
     trials: Sequence[Trial]
     ladders: Mapping[str, Ladder]
+    add_processing: Callable[[Path], None]  # writes its files into the release
 
 
 def write_release(
@@ -44,6 +45,7 @@ def write_release(
     """`local_folders` are this machine's, and are cut out of every message."""
     with folders.atomic(destination) as folder:
         _copy_files(results, folder)
+        results.add_processing(folder)
         layers = records.parse(
             dict[str, list[Layer]], json.loads((folder / "layers.json").read_bytes())
         )

@@ -1,10 +1,11 @@
 """Running a release."""
 
+import functools
 import json
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -17,16 +18,18 @@ from planforge.backends.registry import open_backend
 from planforge.errors import PlanforgeError
 from planforge.io import records
 from planforge.io.frames import Arrays
+from planforge.processing.description import PROCESSING_FILE, TOKENIZER_FILE
+from planforge.processing.predictor import Predictor
 from planforge.runtime.manifest import Manifest
-from planforge.runtime.verify import check_compatible, verify
+from planforge.runtime.verify import check_compatible, verified_content, verify
 from planforge.shapes.signature import Signature
 
 
 class Engine:
     """A loaded release. Make one with `load`. Calls from several threads take turns."""
 
-    def __init__(self, manifest: Manifest, session: Session) -> None:
-        self._manifest = manifest
+    def __init__(self, manifest: Manifest, session: Session, processing: Mapping[str, bytes] | None = None) -> None:
+        self._manifest, self._processing = manifest, processing or {}
         self._session: Session | None = session
         self._lock = threading.Lock()
         self._forked_in_use = False
@@ -48,6 +51,18 @@ class Engine:
         feed = {name: _from_lists(name, values) for name, values in inputs.items()}
         with self._lock:
             return self._open().run(feed)
+
+    def predict(self, items: Iterable[Any]) -> Arrays:
+        """Arrays by name, with a row for each text, pair of texts, image or recording.
+
+        The items are prepared as the samples were, and run in batches that fit a profile.
+        """
+        return self._predictor.arrays(items, self.run)
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        signature = Signature(self._manifest.inputs, self._manifest.outputs)
+        return Predictor(self._processing, signature, self._manifest.profiles)
 
     def refitter(self, *, validate: bool = True, threads: int | None = None) -> Any:
         """Puts new weights into this loaded TensorRT engine. No gate checks the result."""
@@ -75,6 +90,7 @@ class Engine:
         return self._session
 
     def close(self) -> None:
+        """Frees the engine's memory. Leaving a `with` block does the same."""
         with self._lock:
             if self._session is not None and not self._forked_in_use:
                 self._session.close()
@@ -140,7 +156,8 @@ def load(
     spec = replace(
         engine_spec(manifest, release, device), max_cuda_graphs=max_cuda_graphs, stream=stream
     )
-    return Engine(manifest, backend.load(spec))
+    processing = verified_content(release, manifest, (PROCESSING_FILE, TOKENIZER_FILE))
+    return Engine(manifest, backend.load(spec), processing)
 
 
 def engine_spec(manifest: Manifest, release: Path, device: int) -> EngineSpec:

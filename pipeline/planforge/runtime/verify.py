@@ -1,5 +1,7 @@
 """Checks that come before an engine is deserialized, because a plan holds executable code."""
 
+import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from planforge.backends.protocol import Platform
@@ -39,6 +41,15 @@ def verify(folder: Path, key: Path | None = None) -> Manifest:
             "Copy it again, or restore it with `dvc checkout`."
         )
     return manifest
+
+
+def verified_content(folder: Path, manifest: Manifest, names: Iterable[str]) -> dict[str, bytes]:
+    """Of those files that the release has, so that they are not read again after the check."""
+    content = {name: (folder / name).read_bytes() for name in names if name in manifest.files}
+    for name, data in content.items():
+        if hashlib.sha256(data).hexdigest() != manifest.files[name]:
+            raise PlanforgeError(f"{folder / name} changed while it was loaded. Load it again.")
+    return content
 
 
 def check_compatible(manifest: Manifest, here: Platform) -> None:

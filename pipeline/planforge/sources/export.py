@@ -33,7 +33,7 @@ from planforge.io.frames import Arrays
 from planforge.locating import Locate
 from planforge.rewrites import registry as rewrites
 from planforge.shapes.signature import Signature
-from planforge.sources import comparing, onnx_file
+from planforge.sources import appending, comparing, onnx_file
 from planforge.sources.comparing import Run
 from planforge.sources.settings import ModelSettings
 from planforge.sources.source import Source
@@ -50,14 +50,14 @@ def export(
     settings: ModelSettings, locate: Locate, destination: Export, image: ImageSettings | None = None
 ) -> ModelFacts:
     """`image` is needed only for a uint8 input."""
-    narrow = functools.partial(_narrow_inputs, settings, image or ImageSettings())
+    adapt = functools.partial(_adapt_ends, settings, locate, image or ImageSettings())
     with tempfile.TemporaryDirectory() as scratch:
         source = _fetch(settings, locate, Path(scratch))
-        facts = _write(source, destination.graph, settings.overridden_inputs, narrow)
+        facts = _write(source, destination.graph, settings.overridden_inputs, adapt)
         if settings.twin:
             twin = onnx_file.fetch(ModelSettings(path=settings.twin), locate, Path(scratch))
             kept = set(settings.overridden_inputs).intersection(default_inputs.names(twin.model))
-            found = _write(twin, destination.twin, kept, narrow)
+            found = _write(twin, destination.twin, kept, adapt)
             _check_twin(settings.twin, facts.signature, found.signature, found.traits)
     records.write(destination.facts_file, facts)
     return facts
@@ -78,7 +78,7 @@ def _fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
 
 
 def _write(
-    source: Source, folder: Path, overridden: Collection[str], narrow: Callable[[Path], None]
+    source: Source, folder: Path, overridden: Collection[str], adapt: Callable[[Path], None]
 ) -> ModelFacts:
     model = source.model
     frozen = default_inputs.freeze(model, overridden)
@@ -97,8 +97,10 @@ def _write(
         _save_simplified(model, runs, folder, is_traced=bool(source.sizes))
     else:
         _save(model, folder)
-    narrow(folder)
+    adapt(folder)
     model = files.load(folder)
+    if noisy and not set(noisy) <= {value.name for value in model.graph.outputs}:
+        noisy = {str(value.name) for value in model.graph.outputs}  # they were appended
     traits = interface.traits(model) + rewrites.traits(model)
     digest = digests.of_folder(folder)
     return ModelFacts(
@@ -156,7 +158,12 @@ def _fold(model: ir.Model) -> None:
     declared_shapes.resolve_reshapes(model)
 
 
-def _narrow_inputs(settings: ModelSettings, image: ImageSettings, folder: Path) -> None:
+def _adapt_ends(
+    settings: ModelSettings, locate: Locate, image: ImageSettings, folder: Path
+) -> None:
+    """These change what the graph takes and returns, so they follow the check against the source."""
+    if settings.embedding or settings.nms:
+        ir.save(appending.append(settings, locate, files.load(folder)), folder / ONNX_FILE)
     if settings.input_types:
         model, std = files.load(folder), np.array(image.std)
         gain, offset = 1 / (image.divisor * std), -np.array(image.mean) / std

@@ -4,6 +4,7 @@ from typing import Any, Literal
 from planforge import user_code
 from planforge.errors import ConfigError
 from planforge.hub import check_revision
+from planforge.io.records import plain
 
 
 @dataclass(frozen=True)
@@ -15,11 +16,39 @@ class InputSettings:
 
 
 @dataclass(frozen=True)
+class DenseSettings:
+    path: str
+    """A sentence-transformers layer's `model.safetensors`, in the project or in `model.repo`."""
+    activation: Literal["tanh", "relu", "sigmoid", "identity"] = "tanh"
+    """What follows the layer."""
+
+
+@dataclass(frozen=True)
+class EmbeddingSettings:
+    pooling: list[Literal["mean", "first", "last", "max", "mean_sqrt_len"]]
+    """How the tokens become one vector, `sentence_embedding`. Several are joined end to end."""
+    dense: list[DenseSettings] = field(default_factory=list)
+    """Linear layers that follow the pooling."""
+    normalize: bool = False
+    """The vector is scaled to a length of 1."""
+
+
+@dataclass(frozen=True)
+class NmsSettings:
+    threshold: float = 0.05
+    """The least score of a box that a YOLO engine returns. The gate has its own threshold."""
+    iou: float = 0.7
+    """A box is dropped if it overlaps a better one of its class by more than this."""
+    most: int = 300
+    """The most boxes for an image."""
+
+
+@dataclass(frozen=True)
 class ModelSettings:
     source: Literal["onnx", "torch", "transformers", "timm"] = "onnx"
     """All but `onnx` need the `torch` extra."""
     path: str | None = None
-    """The ONNX file, in the project or in `repo`. For `transformers`, a saved model's folder."""
+    """The ONNX file, in the project or in `repo`. For other sources, a saved model's folder."""
     repo: str | None = None
     """A repository on the Hugging Face hub."""
     revision: str | None = None
@@ -30,6 +59,12 @@ class ModelSettings:
     """Narrower types for the engine's inputs. `uint8` folds `data.image`'s normalization in."""
     overridden_inputs: list[str] = field(default_factory=list)
     """Inputs with a default value that the samples set. Any other is frozen at its default."""
+    embedding: EmbeddingSettings | None = None
+    nms: NmsSettings | None = None
+    architecture: str | None = None
+    """For `transformers`: the class to load, such as `AutoModel`. By default, the config's."""
+    encoder: bool = False
+    """For `transformers`: only the encoder of an encoder-decoder model is exported."""
     module: str | None = None
     """For `torch`: `package.module:name` of an `nn.Module` class, or of a factory for one."""
     args: dict[str, Any] = field(default_factory=dict)
@@ -48,7 +83,7 @@ class ModelSettings:
             "onnx": {"path": self.path},
             "torch": {"module": self.module, "inputs": self.inputs},
             "transformers": {"repo": self.repo or self.path},
-            "timm": {"repo": self.repo},
+            "timm": {"repo": self.repo or self.path},
         }
         for key, value in needed[self.source].items():
             if not value:
@@ -58,6 +93,15 @@ class ModelSettings:
             if self.source == "onnx" and getattr(self, key):
                 problem = "it means nothing for an ONNX file."
                 raise ConfigError(f"model.{key}", "set", problem, "remove it, or set model.source.")
+        for key in ("architecture", "encoder"):
+            if self.source != "transformers" and getattr(self, key):
+                problem = "only model.source=transformers reads it."
+                raise ConfigError(f"model.{key}", getattr(self, key), problem, "remove it.")
+        if self.embedding and not self.embedding.pooling:
+            raise ConfigError("model.embedding.pooling", [], "it is empty.", "write [mean].")
+        if (nms := self.nms) and not (0 < nms.threshold < 1 and 0 < nms.iou <= 1 and nms.most > 0):
+            fix = "keep `threshold` and `iou` between 0 and 1, and `most` above 0."
+            raise ConfigError("model.nms", plain(nms), "a value is out of range.", fix)
         if self.source == "torch":
             user_code.check("model.module", self.module)
         check_revision("model", self.repo, self.revision)
@@ -69,6 +113,8 @@ class ModelSettings:
             "twin": self.twin,
             "checkpoint": self.checkpoint,
         }
+        for index, layer in enumerate(self.embedding.dense if self.embedding else ()):
+            paths[f"embedding.dense.{index}.path"] = None if self.repo else layer.path
         return {f"model.{key}": path for key, path in paths.items() if path}
 
     def code(self) -> dict[str, str]:

@@ -62,12 +62,19 @@ def _transformers(settings: ModelSettings, locate: Locate) -> TorchModel:
     def fetch() -> Any:
         config = transformers.AutoConfig.from_pretrained(name, **pinned)
         kind = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
+        kind = getattr(transformers, settings.architecture) if settings.architecture else kind
         # Eager attention exports as the plain ops that runtimes know how to fuse.
         return kind.from_pretrained(
             name, **{"attn_implementation": "eager", **pinned, **settings.args}
         )
 
     module = user_code.call(f"loading {name}", fetch)
+    origin = {"class": type(module).__name__}
+    if settings.encoder:
+        if not module.config.is_encoder_decoder:
+            problem = f"{origin['class']} is no encoder-decoder model."
+            raise ConfigError("model.encoder", True, problem, "remove it.")
+        module = module.get_encoder()
     inputs = settings.inputs
     if not inputs and module.main_input_name == "input_ids":
         names = ["input_ids", "attention_mask"]
@@ -85,15 +92,18 @@ def _transformers(settings: ModelSettings, locate: Locate) -> TorchModel:
         raise ConfigError("model.inputs", {}, "this model has no default.", "describe its inputs.")
     if hasattr(module.config, "use_cache"):
         module.config.use_cache = False
-    return TorchModel(module, inputs, {"class": type(module).__name__})
+    return TorchModel(module, inputs, origin)
 
 
 def _timm(settings: ModelSettings, locate: Locate) -> TorchModel:
     import timm
 
-    repo = str(settings.repo)
-    config = json.loads(hub.download(repo, settings.revision, "config.json").read_bytes())
-    weights = hub.download(repo, settings.revision, "model.safetensors")
+    def file(name: str) -> Path:
+        if settings.repo:
+            return hub.download(settings.repo, settings.revision, name)
+        return locate(str(settings.path)) / name
+
+    config, weights = json.loads(file("config.json").read_bytes()), file("model.safetensors")
     pretrained = config["pretrained_cfg"]
     arguments = {
         "num_classes": config["num_classes"],

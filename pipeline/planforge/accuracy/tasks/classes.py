@@ -6,14 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from planforge.accuracy import intervals
-from planforge.accuracy.score import Check, Score, Task
+from planforge.accuracy.score import NO_LABELS, Check, Score, Task, takes_tokens
 from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.io.frames import Array
-from planforge.shapes.signature import TensorSpec
+from planforge.shapes.signature import Signature, TensorSpec
 
-NO_LABELS = "FP32's answers stand in for labels"
 _NAMES = ("logits", "probs", "probabilities")
 
 _Decisions = dict[str, Array]  # columns, with a row for each decision
@@ -21,6 +20,7 @@ _Decisions = dict[str, Array]  # columns, with a row for each decision
 
 class _Classes(Task):
     reads: ClassVar[tuple[str, ...]] = ("slice", "axis")
+    answer = "classes"
 
     def __init__(self, bound: Check, risk: float) -> None:
         super().__init__(bound, risk)
@@ -114,6 +114,17 @@ class Classification(_Classes):
         rows = [s for s in outputs if len(s.dims) == 2 and isinstance(s.dims[1], int)]
         named = [s.name for s in rows if s.dims[1] not in (0, 1) and s.name.lower() in _NAMES]
         return [CheckSettings(output=s.name) for s in outputs if s.name in (*labelled, *named)]
+
+    @staticmethod
+    def propose(signature: Signature) -> list[CheckSettings]:
+        tagged = (s for s in signature.outputs if s.name == "logits" and len(s.dims) == 3)
+        by_token = (s for s in tagged if takes_tokens(signature) and s.dims[2] != 1)
+        return [CheckSettings(output=spec.name, axis=-1) for spec in by_token]
+
+    @staticmethod
+    def suits(signature: Signature) -> bool:
+        ranks = (2, 3) if takes_tokens(signature) else (2,)
+        return any(len(s.dims) in ranks and s.dims[-1] != 1 for s in signature.outputs)
 
     def _scores(self, scored: _Decisions) -> list[Score]:
         found = _joined(self._samples)

@@ -5,26 +5,52 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from planforge.accuracy import intervals
-from planforge.accuracy.candidates import Candidates, decode
-from planforge.accuracy.score import Check, Pair, Score, Task
+from planforge.accuracy.score import Check, Pair, Score, Task, takes_image
 from planforge.accuracy.settings import CheckSettings
 from planforge.accuracy.worst_sample import WorstSample
-from planforge.io.frames import Array
-from planforge.shapes.signature import TensorSpec
+from planforge.io.frames import Array, Arrays
+from planforge.processing import box_layouts
+from planforge.processing.candidates import BoxLayout, Candidates, decode, overlap
+from planforge.shapes.signature import Signature, TensorSpec
 
 # A detection just above the threshold on one side may be just below it on the other.
 _SCORE_SLACK = 0.1
 _STAND_INS, _MOST_COMPARED = 5, 20
 
 
+def candidates_of(check: Check, outputs: Arrays, least_score: float) -> Candidates:
+    key, settings = f"gate.checks.{check.name}", check.settings
+    return decode(BoxLayout(key, settings.detection, settings.axis, check.positions), outputs, least_score)
+
+
 class Detections(Task):
     """the share of detections, on both sides, with a match of the same class and enough overlap"""
 
     metric, limit, reads = "detection", 0.95, ("detection", "axis")
+    answer = "objects"
 
     @staticmethod
     def recognise(outputs: Sequence[TensorSpec], labelled: Collection[str]) -> list[CheckSettings]:
         return [CheckSettings()] * ({"logits", "pred_boxes"} <= {spec.name for spec in outputs})
+
+    @staticmethod
+    def propose(signature: Signature) -> list[CheckSettings]:
+        return [CheckSettings()] * bool(box_layouts.recognise(signature))
+
+    @staticmethod
+    def suits(signature: Signature) -> bool:
+        shapes = [spec.dims for spec in signature.outputs]
+        return takes_image(signature) and any(len(d) == 3 or d[1:] == (4,) for d in shapes)
+
+    @staticmethod
+    def parts(settings: CheckSettings) -> Sequence[tuple[str | None, str | None]]:
+        found = settings.detection
+        return [
+            (found.boxes, found.boxes_slice),
+            (found.scores, found.scores_slice),
+            (found.classes, found.classes_slice),
+            (found.count, None),
+        ]
 
     def __init__(self, bound: Check, risk: float) -> None:
         super().__init__(bound, risk)
@@ -34,7 +60,7 @@ class Detections(Task):
     def add(self, pair: Pair) -> None:
         if self.output in pair.expected:
             least = max(self._settings.threshold - _SCORE_SLACK, 1e-9)
-            ours, theirs = (decode(self.bound, s, least) for s in (pair.actual, pair.expected))
+            ours, theirs = (candidates_of(self.bound, side, least).suppressed(self._settings.nms) for side in (pair.actual, pair.expected))
             self._counts.append(0)
             self._match(theirs, ours)  # what was lost
             self._match(ours, theirs)  # what was made up
@@ -43,7 +69,7 @@ class Detections(Task):
         free = np.ones(len(offered.scores), bool)
         for index in np.flatnonzero(wanted.scores >= self._settings.threshold):
             eligible = free & (offered.classes == wanted.classes[index])
-            overlaps = np.where(eligible, _overlap(wanted.boxes[index], offered.boxes), -1)
+            overlaps = np.where(eligible, overlap(wanted.boxes[index], offered.boxes), -1)
             self._counts[-1] += 1
             if overlaps.max(initial=-1) >= self._settings.iou:
                 free[overlaps.argmax()] = False
@@ -68,7 +94,7 @@ class DetectionDrift(WorstSample):
     def add(self, pair: Pair) -> None:
         if self.output not in pair.expected:
             return
-        ours, theirs = (decode(self.bound, side, -np.inf) for side in (pair.actual, pair.expected))
+        ours, theirs = (candidates_of(self.bound, side, -np.inf) for side in (pair.actual, pair.expected))
         threshold = self.check.detection.threshold
         count = min(int((theirs.scores >= threshold).sum()) or _STAND_INS, _MOST_COMPARED)
         if len(ours.scores) and len(theirs.scores):
@@ -92,10 +118,3 @@ def _errors(offered: Candidates, box: Array, raw: Array) -> Array:
     size, score = max(norm(box[2:] - box[:2]), norm(box) / 4, 1e-9), max(norm(raw), 0.5)
     by_box, by_score = norm(offered.boxes - box, axis=1), norm(offered.raw - raw, axis=1)
     return np.asarray(np.maximum(by_box / size, by_score / score))
-
-
-def _overlap(box: Array, others: Array) -> Array:
-    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
-    shared = sides.clip(0).prod(1)
-    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared
-    return np.where((others == box).all(1), 1.0, shared / np.maximum(union, 1e-12))

@@ -4,18 +4,32 @@ import numpy as np
 
 from planforge.accuracy import intervals, magnitudes
 from planforge.accuracy.score import Check, Score, Task
+from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
 from planforge.errors import ConfigError
 from planforge.io.frames import Array
+from planforge.shapes.signature import Signature
 
 # The names that Transformers and sentence-transformers give to [batch, tokens, features].
 _TOKENS_FIRST = ("last_hidden_state", "token_embeddings")
+_POOLED = ("sentence_embedding", "pooler_output", "text_embeds", "image_embeds", "embeddings")
+INT8_LIMIT = 0.99  # what new projects are given. The default, which old ones rely on, is tighter.
 
 
 class Embedding(Task):
     """the mean cosine of pooled, masked embeddings; the worst sample is limited too"""
 
     metric, limit, reads = "embedding", 0.999, ("slice", "axis", "pooling")
+
+    @staticmethod
+    def propose(signature: Signature) -> list[CheckSettings]:
+        named = (s for s in signature.outputs if s.name in (*_TOKENS_FIRST, *_POOLED))
+        return [CheckSettings(limit=INT8_LIMIT, output=spec.name) for spec in named]
+
+    @staticmethod
+    def suits(signature: Signature) -> bool:
+        widths = (spec.dims[-1] for spec in signature.outputs if len(spec.dims) in (2, 3))
+        return any(isinstance(width, int) and width >= 16 for width in widths)
 
     def __init__(self, bound: Check, risk: float) -> None:
         super().__init__(bound, risk)
@@ -59,7 +73,7 @@ class Embedding(Task):
 class Rank(Task):
     """the share of pairs within a `group` that keep FP32's order"""
 
-    metric, limit = "rank", 0.98
+    metric, limit, answer = "rank", 0.98, "scores"
 
     def __init__(self, bound: Check, risk: float) -> None:
         super().__init__(bound, risk)

@@ -14,11 +14,13 @@ IMAGE_SUFFIXES = tuple(
     f".{end}"
     for end in "jpg jpeg jpe jfif pjpeg png bmp dib webp tif tiff gif ppm pgm pbm pnm".split()
 )
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff")
 _SUFFIXES = {
     "arrays": (".npz", ".npy"),
     "table": tables.SUFFIXES,
     "images": IMAGE_SUFFIXES,
     "text": (".txt",),
+    "audio": AUDIO_SUFFIXES,
     "polygraphy": (".json",),
     "script": (".py",),
 }
@@ -56,8 +58,10 @@ def survey(path: Path, settings: DataSettings) -> tuple[str, list[Path]]:
             f"{odd[0]} is in a format that is not read, and pickles never are. Save tensors as "
             ".npz and images as PNG or JPEG, or move it away."
         )
+    if settings.annotations and found["images"]:
+        return "images", found["images"]
     if settings.format != "auto":
-        if found["table"] and settings.format in ("text", "images"):
+        if found["table"] and settings.format in ("text", "images", "audio"):
             return "table", found["table"]
         if chosen := found[settings.format] or files * path.is_file():
             return settings.format, chosen
@@ -94,14 +98,15 @@ def image_name(table: Path, cell: object) -> str:
 
 
 def referenced(path: Path, settings: DataSettings) -> list[str]:
-    """The folders or files that tables at `path` take images from, relative to `path`'s parent."""
+    """The folders or files that tables at `path` take images or audio from, relative to `path`'s parent."""
     kind, files = survey(path, settings)
     found = set()
     for table in files if kind == "table" and settings.format != "text" else ():
         for _, record in tables.read(table, settings.columns):
-            if "image" not in record or ("text" in record and settings.format == "auto"):
+            cell = record.get("audio" if settings.format == "audio" else "", record.get("image"))
+            if cell is None or ("text" in record and settings.format == "auto"):
                 break
-            name = image_name(table, record["image"])
+            name = image_name(table, cell)
             image = posixpath.normpath(table.parent.relative_to(path.parent) / name)
             if not image.startswith(f"{path.name}/"):
                 folder = posixpath.dirname(image)

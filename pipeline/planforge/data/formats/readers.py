@@ -18,14 +18,16 @@ from planforge.data.formats import (
     synthetic,
     tables,
     text_lines,
+    tokenizing,
 )
-from planforge.data.formats.images import ImageEncoder
+from planforge.data.formats.annotations import Annotations
 from planforge.data.formats.label_values import LabelValues
-from planforge.data.formats.tokenizing import TextEncoder
 from planforge.data.sample import Row, Sample, checked
 from planforge.data.settings import DataSettings
-from planforge.errors import PlanforgeError
+from planforge.errors import ConfigError, PlanforgeError
 from planforge.locating import Locate
+from planforge.processing.description import Preparation, TextSteps
+from planforge.processing.encoded import Encoded, Encoder
 from planforge.shapes.signature import Signature
 
 _END = object()
@@ -45,7 +47,7 @@ class Reader:
             samples = _with_outputs(samples, self.locate(self.settings.outputs))
         first = None
         for sample in samples:
-            rows = tuple(replace(row, label=self._labels.of(row)) for row in sample.rows)
+            rows = tuple(replace(row, label=self._label(row)) for row in sample.rows)
             first = first or rows[0]
             if (first.label is None) != (rows[0].label is None):
                 bare, other = (first, rows[0]) if first.label is None else (rows[0], first)
@@ -53,6 +55,9 @@ class Reader:
                     f"{bare.origin} has no label, unlike {other.origin}. Label all samples or none."
                 )
             yield checked(replace(sample, rows=rows), self.signature)
+
+    def _label(self, row: Row) -> Any:
+        return None if self.settings.ignore_labels else self._labels.of(row)
 
     @property
     def _paths(self) -> list[Path]:
@@ -80,6 +85,9 @@ class Reader:
         if path is None:
             return synthetic.read(settings, signature)
         kind, files = listing.survey(path, settings)
+        if settings.annotations and kind != "images":
+            problem = "it describes a folder of images, and the samples are none."
+            raise ConfigError("data.annotations", settings.annotations, problem, "remove it.")
         if kind == "arrays":
             whole = path.is_file()
             return (
@@ -92,8 +100,8 @@ class Reader:
         if kind == "polygraphy":
             saved = itertools.chain.from_iterable(map(polygraphy_files.read_inputs, files))
             return (arrays.ready_batch(feed, origin, signature) for origin, feed in saved)
-        if kind == "images":
-            return self._image_folder(files, path)
+        if kind in ("images", "audio"):
+            return self._folder(kind, files, path)
         return self._records(kind, files)
 
     def _yielded(self, name: str, loader: Any, arguments: list[Path]) -> Iterator[Sample]:
@@ -110,40 +118,81 @@ class Reader:
             feed = user_code.call(origin, functools.partial(_copied, item))
             yield arrays.ready_batch(feed, origin, self.signature)
 
-    def _image_folder(self, files: list[Path], root: Path) -> Iterator[Sample]:
-        encoder = ImageEncoder(self.settings.image, self.signature)
-        labels, depth = self._class_folders, len(root.parts)
+    def preparation(self) -> Preparation | None:
+        """What turns these samples' files into inputs. Ready tensors have none."""
+        paths = [] if self.settings.loader else self._paths
+        kinds = (self._item_kind(listing.survey(path, self.settings)[0]) for path in paths)
+        return next((self._preparation(kind) for kind in kinds if kind), None)
+
+    @functools.cached_property
+    def tokenizer(self) -> str:
+        return tokenizing.as_json(tokenizing.find(self.settings.tokenizer, self.locate))
+
+    def _item_kind(self, kind: str) -> str | None:
+        """`kind` is the files'."""
+        if kind != "table":
+            return {"images": "image", "audio": "audio", "text": "text"}.get(kind)
+        if self.settings.format == "audio":
+            return "audio"
+        return "image" if any(len(spec.dims) == 4 for spec in self.signature.inputs) else "text"
+
+    def _preparation(self, item_kind: str) -> Preparation:
+        settings, own = self.settings, self.settings.tokenizer
+        return Preparation(
+            TextSteps(own.max_length, own.prefix, own.lowercase) if item_kind == "text" else None,
+            settings.image if item_kind == "image" else None,
+            settings.audio if item_kind == "audio" else None,
+            tuple(settings.classes),
+        )
+
+    def _encoder(self, item_kind: str) -> Encoder:
+        tokenizer = self.tokenizer if item_kind == "text" else ""
+        return self._preparation(item_kind).encoder(self.signature, tokenizer)
+
+    def _folder(self, kind: str, files: list[Path], root: Path) -> Iterator[Sample]:
+        encoder, depth = self._encoder(str(self._item_kind(kind))), len(root.parts)
+        objects = None
+        if self.settings.annotations:
+            objects = Annotations(self.locate(self.settings.annotations), self.settings.classes)
+            objects.check_any_fits(files)
+            files = list(filter(objects.lists, files))
+        labels = {} if objects or self.settings.ignore_labels else self._class_folders
         for file in files:
             inside = file.parts[depth:] or (file.name,)
-            label = labels.get(root / inside[0], labels.get(root.joinpath(*inside[:2])))
-            yield encoder.encode(Row("/".join(inside), label), file)
+            encoded = encoder.encode(file, "/".join(inside))
+            label: Any = labels.get(root / inside[0], labels.get(root.joinpath(*inside[:2])))
+            if objects and encoded.placement:
+                label = objects.label(file, encoded.placement)
+            yield _sample(encoded, Row("/".join(inside), label))
 
     def _records(self, kind: str, files: list[Path]) -> Iterator[Sample]:
-        settings = self.settings
-        takes_images = any(len(spec.dims) == 4 for spec in self.signature.inputs)
-        wanted = "image" if kind == "table" and takes_images else "text"
-        images = ImageEncoder(settings.image, self.signature) if wanted == "image" else None
-        texts = None if images else TextEncoder(settings.tokenizer, self.locate, self.signature)
+        settings, wanted = self.settings, str(self._item_kind(kind))
+        encoder = self._encoder(wanted)
         for file in files:
             for origin, record in (
                 tables.read(file, settings.columns)
                 if kind == "table"
                 else text_lines.read(file, settings)
             ):
-                for role in (wanted, "pair") if texts and "pair" in record else (wanted,):
+                if wanted == "audio":  # a column such as `path` holds it, and `text` what is said
+                    record = {"audio": record.get("image"), "label": record.get("text"), **record}
+                roles = (wanted, "pair") if wanted == "text" and "pair" in record else (wanted,)
+                for role in roles:
                     if not isinstance(record.get(role), str) or not record[role].strip():
                         raise PlanforgeError(
                             f"{origin} has no {role}. Fill it in, remove the line, or name the "
                             f"right column in data.columns.{role}."
                         )
+                item: Any = [record[role] for role in roles] if len(roles) > 1 else record[wanted]
+                if wanted != "text":
+                    item = file.parent / listing.image_name(file, item)
                 group = record.get("group")
                 row = Row(origin, record.get("label"), None if group in (None, "") else str(group))
-                if images:
-                    yield images.encode(
-                        row, file.parent / listing.image_name(file, record["image"])
-                    )
-                elif texts:
-                    yield texts.encode(row, record["text"].strip(), record.get("pair"))
+                yield _sample(encoder.encode(item, origin), row)
+
+
+def _sample(encoded: Encoded, row: Row) -> Sample:
+    return Sample(encoded.feed, (row,), tuple(encoded.feed), pad_values=encoded.pad_values)
 
 
 def _copied(item: Mapping[str, Any]) -> dict[str, Any]:

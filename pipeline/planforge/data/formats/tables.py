@@ -17,6 +17,7 @@ _USUAL_NAMES = {
     "text": ("text", "sentence", "sentence1", "text_a", "query", "question", "premise"),
     "pair": ("text_pair", "sentence2", "text_b", "passage", "document", "hypothesis"),
     "image": ("image", "image_path", "path", "file", "filename", "file_name"),
+    "audio": ("audio", "audio_path", "audio_filepath"),
     "label": ("label", "labels", "class", "target"),
     "group": ("group",),
 }
@@ -57,7 +58,7 @@ def _roles(names: list[str], columns: ColumnSettings, origin: str) -> dict[str, 
         )
         if present := [name for name in candidates if name in simple]:
             found[role] = present
-    if not found.keys() & {"text", "image"}:
+    if not found.keys() & {"text", "image", "audio"}:
         return None
     for role, name in wanted.items():
         if name and role not in found:
@@ -149,7 +150,7 @@ def _without_total(
         own = {role: cells[index] for role, index in roles.items() if index < len(cells)}
         label, first = own.get("label", ""), next(filter(None, cells))
         if following is None and _TOTAL.fullmatch(first):
-            sample = own.get("text", own.get("image", ""))
+            sample = own.get("text", own.get("image", own.get("audio", "")))
             is_sum = not label or label_values.number(label) == total
             if sample != first:  # the word stands in another column
                 if not sample or label_values.number(sample) is not None:

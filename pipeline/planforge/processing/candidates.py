@@ -1,13 +1,24 @@
 """A detector's outputs for one sample, read as boxes with a score and a class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from planforge.accuracy.score import Check
-from planforge.accuracy.slicing import cut
 from planforge.errors import ConfigError
 from planforge.io.frames import Array, Arrays
+from planforge.processing import decoding
+from planforge.processing.settings import DetectionSettings
+from planforge.processing.slicing import cut
+
+_MOST_KEPT = 300  # by suppression, as in Ultralytics
+
+
+@dataclass(frozen=True)
+class BoxLayout:
+    key: str  # of the check, for errors
+    settings: DetectionSettings
+    axis: int | None  # of a box's numbers, from the end
+    positions: tuple[int, ...] = ()  # the axes that are known to run over the detections
 
 
 @dataclass(frozen=True)
@@ -19,9 +30,35 @@ class Candidates:
     classes: Array
     raw: Array  # the score of each class, as the model gave it
 
+    def in_pixels(self, size: tuple[int, ...]) -> Array:
+        """`size` is the input's width and height. DETR gives fractions of it, and YOLO pixels."""
+        are_fractions = np.abs(self.boxes).max(initial=0) <= 2
+        return self.boxes * np.tile(size, 2) if are_fractions else self.boxes
 
-def decode(check: Check, outputs: Arrays, least_score: float) -> Candidates:
-    settings, key = check.settings.detection, f"gate.checks.{check.name}.detection"
+    def suppressed(self, iou: float | None) -> "Candidates":
+        """Without the boxes that overlap a better one of their class by more than `iou`."""
+        if iou is None:
+            return self
+        left, kept = np.arange(len(self.scores)), list[int]()
+        while left.size and len(kept) < _MOST_KEPT:
+            best, left = left[0], left[1:]
+            kept.append(best)
+            is_apart = overlap(self.boxes[best], self.boxes[left]) <= iou
+            left = left[is_apart | (self.classes[left] != self.classes[best])]
+        parts = ("boxes", "scores", "classes", "raw")
+        return replace(self, **{name: getattr(self, name)[kept] for name in parts})
+
+
+def overlap(box: Array, others: Array) -> Array:
+    """Intersection over union."""
+    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
+    shared = sides.clip(0).prod(1)
+    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared
+    return np.where((others == box).all(1), 1.0, shared / np.maximum(union, 1e-12))
+
+
+def decode(check: BoxLayout, outputs: Arrays, least_score: float) -> Candidates:
+    settings, key = check.settings, f"{check.key}.detection"
     boxes = cut(f"{key}.boxes_slice", outputs[settings.boxes], settings.boxes_slice)
     raw = cut(f"{key}.scores_slice", outputs[settings.scores], settings.scores_slice)
     shapes = f"a sample has boxes {list(boxes.shape)} and scores {list(raw.shape)}."
@@ -35,6 +72,10 @@ def decode(check: Check, outputs: Arrays, least_score: float) -> Candidates:
         )
         raise ConfigError(key, settings.boxes, shapes, fix)
     scores = _probabilities(key, raw, settings.activation)
+    if settings.objectness:
+        if scores.shape[1] < 2:
+            raise ConfigError(f"{key}.objectness", True, "there is only one score.", "remove it.")
+        scores = scores[:, :1] * scores[:, 1:]
     best, classes = scores.max(1), scores.argmax(1)
     if settings.classes:
         classes = cut(f"{key}.classes_slice", outputs[settings.classes], settings.classes_slice)
@@ -55,10 +96,10 @@ def decode(check: Check, outputs: Arrays, least_score: float) -> Candidates:
     return Candidates(boxes[kept], best[kept], classes.reshape(-1)[kept], raw[kept])
 
 
-def _box_axis(check: Check, whole: tuple[int, ...], boxes: tuple[int, ...]) -> int:
+def _box_axis(check: BoxLayout, whole: tuple[int, ...], boxes: tuple[int, ...]) -> int:
     """The axis of `boxes` with a box's four numbers. `whole` is the shape before the slice."""
-    if check.settings.axis is not None:
-        return check.settings.axis
+    if check.axis is not None:
+        return check.axis
     axis = -2 if boxes[0] == 4 and (boxes[1] != 4 or whole[-1] == 4 < whole[-2]) else -1
     width, count = whole[axis], boxes[-3 - axis]
     # Four of 8,400 columns look like boxes too, if the slice was meant for the other axis.
@@ -72,17 +113,16 @@ def _box_axis(check: Check, whole: tuple[int, ...], boxes: tuple[int, ...]) -> i
             "for [batch, 4 + classes, detections], set it to 1 and write the slices as ':4' and "
             "'4:'. For [batch, detections, 4 + classes], set it to -1."
         )
-        raise ConfigError(f"gate.checks.{check.name}.axis", None, problem, fix)
+        raise ConfigError(f"{check.key}.axis", None, problem, fix)
     return axis
 
 
 def _probabilities(key: str, raw: Array, activation: str) -> Array:
     if activation == "sigmoid":
-        return np.asarray((1 + np.tanh(raw / 2)) / 2)
+        return decoding.sigmoid(raw)
     if activation == "none":
         return raw
     if raw.shape[1] < 2:
         problem, fix = "there is only one score.", "use sigmoid or none."
         raise ConfigError(f"{key}.activation", activation, problem, fix)
-    powers = np.exp(raw - raw.max(1, keepdims=True))
-    return np.asarray(powers / powers.sum(1, keepdims=True))[:, :-1]
+    return decoding.softmax(raw)[:, :-1]

@@ -1,0 +1,43 @@
+"""`planforge predict`, which also works where only the loader is installed."""
+
+import itertools
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from planforge.errors import PlanforgeError
+from planforge.runtime.engine import load
+
+
+def predict_and_print(
+    folder: Path, inputs: Sequence[str], query: str | None, key: Path | None, device: int
+) -> None:
+    with load(folder, key=key, device=device) as engine:
+        predictor = engine._predictor
+        takes_texts = predictor.processing.preparation.text is not None
+        if query is not None and not takes_texts:
+            raise PlanforgeError(f"--query makes pairs of texts, but {folder} takes files.")
+
+        def item(given: str) -> Any:
+            if query is not None:
+                return query, given
+            return given.split("\t", 1) if takes_texts and "\t" in given.strip() else given
+
+        shown, fed = itertools.tee(_given(inputs))
+        for one, given in zip(predictor.each(map(item, fed), engine.run), shown, strict=True):
+            # Beside an answer, the scores of every token, pixel or candidate would only be noise.
+            fields = one.answer.fields
+            outputs = {n: a.tolist() for n, a in one.outputs.items() if a.ndim < 2 or not fields}
+            line = {"input": given, **fields} | {n: a for n, a in outputs.items() if n not in fields}
+            print(json.dumps(line))
+
+
+def _given(inputs: Sequence[str]) -> Iterator[str]:
+    for given in inputs:
+        if given == "-":
+            lines = (line.removeprefix("\ufeff").rstrip("\r\n") for line in sys.stdin)
+            yield from filter(str.strip, lines)
+        else:
+            yield given

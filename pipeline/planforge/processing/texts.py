@@ -1,0 +1,78 @@
+"""Texts to a model's inputs."""
+
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from planforge.errors import PlanforgeError
+from planforge.processing.description import TextSteps
+from planforge.processing.encoded import Encoded, Tokens, described
+from planforge.shapes.signature import Signature
+
+# A word in an input's name -> the part of the encoding that it takes.
+_PARTS = {
+    "mask": "attention_mask",
+    "type": "type_ids",
+    "segment": "type_ids",
+    "position": "position",
+}
+
+
+class TextEncoder:
+    def __init__(self, tokenizer: str, steps: TextSteps, signature: Signature) -> None:
+        """`tokenizer` is the content of a tokenizer.json."""
+        self._tokenizer, self._steps = Tokenizer.from_str(tokenizer), steps
+        self._parts = {
+            spec: next((p for word, p in _PARTS.items() if word in spec.name.lower()), "ids")
+            for spec in signature.inputs
+        }
+        ids = [spec for spec, part in self._parts.items() if part == "ids"]
+        if len(ids) != 1 or any(len(spec.dims) != 2 for spec in signature.inputs):
+            raise PlanforgeError(
+                "texts can fill token ids, an attention mask, token types and positions, but the "
+                f"model takes {', '.join(map(str, signature.inputs))}. Save its inputs as .npz."
+            )
+        known = (self._tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
+        pad = (self._tokenizer.padding or {}).get("pad_id", next(filter(None, known), 0))
+        self._pad_values = {ids[0].name: pad}
+        length = ids[0].dims[1]
+        if isinstance(length, int):
+            self._tokenizer.enable_padding(length=length, pad_id=pad)
+            self._tokenizer.enable_truncation(min(length, steps.max_length))
+        else:
+            self._tokenizer.no_padding()
+            self._tokenizer.enable_truncation(steps.max_length)
+
+    def encode(self, item: Any, origin: str) -> Encoded:
+        """`item` is a text, or a pair of them."""
+        texts = tuple(item) if isinstance(item, (tuple, list)) and len(item) == 2 else (item,)
+        if odd := [text for text in texts if not isinstance(text, str)]:
+            raise PlanforgeError(
+                f"{origin} is {described(odd[0])}, but the model takes texts. Pass a string, or a "
+                "pair of them."
+            )
+        prefix, bare = self._steps.prefix, [text.strip() for text in texts]
+        bare[0] = prefix + bare[0]
+        try:
+            encoding = self._tokenizer.encode(
+                *(text.lower() if self._steps.lowercase else text for text in bare)
+            )
+        except TypeError:  # the library's word for a lone surrogate
+            raise PlanforgeError(f"{origin} is not valid Unicode. Read it as UTF-8.") from None
+        feed = {
+            spec.name: np.array(
+                [range(len(encoding.ids)) if part == "position" else getattr(encoding, part)],
+                spec.dtype,
+            )
+            for spec, part in self._parts.items()
+        }
+        owners, words = (
+            np.array([-1 if index is None else index for index in found], int)
+            for found in (encoding.sequence_ids, encoding.word_ids)
+        )
+        shifts = np.array([len(text) - len(text.lstrip()) for text in texts] + [0])
+        shifts[0] -= len(prefix)
+        offsets = np.array(encoding.offsets, int).reshape(-1, 2) + shifts[owners, None]
+        tokens = Tokens(texts, owners, offsets.clip(0), words)
+        return Encoded(feed, tokens=tokens, pad_values=self._pad_values)
