@@ -11,6 +11,7 @@ class PlanforgeError(Exception):
 class ConfigError(PlanforgeError):
     def __init__(self, key: str, value: object, problem: str, fix: str) -> None:
         super().__init__(f"{key} = {value!r}: {problem}\nFix: {fix}")
+        self.key = key
 
 
 def choices(wrong: object, valid: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from planforge.graph.reference import Reference
-from planforge.project import proposal, size_ranges
+from planforge.project.onboarding import proposal, size_ranges
 from support import graphs, sized_models
 
 

@@ -100,7 +100,13 @@ def _bind(name: str, check: CheckSettings, signature: Signature, layout: Layout)
         check = replace(check, output=check.detection.boxes)
     for output, _ in parts_of(check):
         if output not in specs:
-            key += ".detection" if check.metric in DETECTORS else ".output" if output == check.output else ".end"
+            key += (
+                ".detection"
+                if check.metric in DETECTORS
+                else ".output"
+                if output == check.output
+                else ".end"
+            )
             raise ConfigError(key, output, "the model has no such output.", choices(output, specs))
     if check.metric == "custom":
         yield Check(name, check)

@@ -129,7 +129,9 @@ class Gate:
                     worst[settings.output] = max(least, 3 * shown)
                 settings = replace(settings, limit=worst[settings.output])
             elif is_detection:
-                settings = replace(settings, metric="detection", limit=None, floor=_CORNER_DETECTION_FLOOR)
+                settings = replace(
+                    settings, metric="detection", limit=None, floor=_CORNER_DETECTION_FLOOR
+                )
             elif settings.metric not in LOSSES:
                 continue
             kept.append(replace(check, settings=settings))

@@ -130,7 +130,9 @@ class Task(Scorer):
             lambda chosen: float(np.subtract(*both(chosen))), count, reference, self.risk
         )
         known = reference if is_labelled else None
-        return Score(self.name, metric or self.metric, self.output, value, count, note, bounds, known)
+        return Score(
+            self.name, metric or self.metric, self.output, value, count, note, bounds, known
+        )
 
     def add(self, pair: Pair) -> None:
         if self.output in pair.expected:

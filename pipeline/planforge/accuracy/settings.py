@@ -33,7 +33,7 @@ class CheckSettings:
     """For `custom`: `package.module:name` of `f(outputs, labels)`. Higher scores are better."""
     end: str = "end_logits"
     """For `answers`: the output that scores an answer's last token. `output` scores its first."""
-    names: list[str] = field(default_factory=list)
+    names: tuple[str, ...] = ()
     """Each class's tag for `entities`, such as `B-PER`, or its letters for `wer`."""
     blank: int = 0
     """For `wer`: the class that stands for no letter."""

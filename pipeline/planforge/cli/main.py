@@ -27,7 +27,13 @@ app = typer.Typer(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[OVERRIDE]...")] = None,
-    model: Annotated[Path | None, typer.Option(help="An ONNX file.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="An ONNX file, a saved model's folder, a timm name, or a hub repository as "
+            "OWNER/NAME[/FILE.onnx][@REVISION]."
+        ),
+    ] = None,
     data: Annotated[Path | None, typer.Option(help="A file or folder of samples.")] = None,
 ) -> None:
     """Make DIR a project. Overrides such as precision=fp16 are saved in it."""

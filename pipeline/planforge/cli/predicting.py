@@ -30,7 +30,9 @@ def predict_and_print(
             # Beside an answer, the scores of every token, pixel or candidate would only be noise.
             fields = one.answer.fields
             outputs = {n: a.tolist() for n, a in one.outputs.items() if a.ndim < 2 or not fields}
-            line = {"input": given, **fields} | {n: a for n, a in outputs.items() if n not in fields}
+            line = {"input": given, **fields} | {
+                n: a for n, a in outputs.items() if n not in fields
+            }
             print(json.dumps(line))
 
 

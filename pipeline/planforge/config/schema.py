@@ -68,7 +68,11 @@ def _gate_for(model: ModelSettings, gate: GateSettings) -> GateSettings:
     """A step that the config appends to the model leaves no doubt of its task."""
     if gate.checks or not (model.embedding or model.nms):
         return gate
-    checks = {"detection": CheckSettings()} if model.nms else {"embedding": CheckSettings(limit=INT8_LIMIT)}
+    checks = (
+        {"detection": CheckSettings()}
+        if model.nms
+        else {"embedding": CheckSettings(limit=INT8_LIMIT)}
+    )
     return dataclasses.replace(gate, checks=checks)
 
 

@@ -119,7 +119,9 @@ def _scores(reading: Reading, outputs: Arrays, item: Encoded) -> Answer:
 
 def _objects(reading: Reading, outputs: Arrays, item: Encoded) -> Answer:
     settings, placement = reading.detection, item.placement
-    layout = candidates.BoxLayout("the release's detection", settings, reading.axis, reading.positions)
+    layout = candidates.BoxLayout(
+        "the release's detection", settings, reading.axis, reading.positions
+    )
     found = candidates.decode(layout, outputs, settings.threshold).suppressed(settings.nms)
     boxes = placement.to_image(found.in_pixels(placement.fitted)) if placement else found.boxes
     labels = found.classes.astype(np.int64)

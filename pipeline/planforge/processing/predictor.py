@@ -42,8 +42,8 @@ class Predictor:
         """`files` are the release's, by name."""
         if PROCESSING_FILE not in files:
             raise PlanforgeError(
-                "this release holds no preprocessing: its samples were ready tensors, or an earlier "
-                "planforge built it. Call `run`, or build it from texts, images or audio files."
+                "this release holds no preprocessing: its samples were ready tensors, or an "
+                "earlier planforge built it. Call `run`, or build it from texts, images or audio."
             )
         content = json.loads(files[PROCESSING_FILE])
         if content["format_version"] > FORMAT_VERSION:
@@ -57,7 +57,9 @@ class Predictor:
         rows = [one.outputs | one.answer.arrays for one in self.each(items, run)]
         if not rows:
             return {
-                s.name: np.zeros([0, *(d if isinstance(d, int) else 0 for d in s.dims[1:])], s.dtype)
+                s.name: np.zeros(
+                    [0, *(d if isinstance(d, int) else 0 for d in s.dims[1:])], s.dtype
+                )
                 for s in self._signature.outputs
             }
         return {name: _stacked([row[name] for row in rows]) for name in rows[0]}

@@ -12,9 +12,10 @@ from planforge.data.formats import synthetic
 from planforge.errors import ConfigError, PlanforgeError, choices
 from planforge.graph.metadata import Export
 from planforge.io.frames import Arrays
-from planforge.project import proposal, trial_graphs
+from planforge.project import trial_graphs
 from planforge.project.backend_probe import describe
 from planforge.project.composing import Project
+from planforge.project.onboarding import proposal
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
 from planforge.routes.settings import resolve_options

@@ -52,7 +52,7 @@ def _reading(gate: GateSettings, signature: Signature, facts: SetFacts) -> Readi
                 own.axis,
                 check.positions,
                 own.end,
-                tuple(own.names),
+                own.names,
                 own.blank,
                 own.activation,
                 own.detection,

@@ -28,7 +28,9 @@ from planforge.shapes.signature import Signature
 class Engine:
     """A loaded release. Make one with `load`. Calls from several threads take turns."""
 
-    def __init__(self, manifest: Manifest, session: Session, processing: Mapping[str, bytes] | None = None) -> None:
+    def __init__(
+        self, manifest: Manifest, session: Session, processing: Mapping[str, bytes] | None = None
+    ) -> None:
         self._manifest, self._processing = manifest, processing or {}
         self._session: Session | None = session
         self._lock = threading.Lock()

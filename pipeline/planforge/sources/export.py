@@ -161,7 +161,7 @@ def _fold(model: ir.Model) -> None:
 def _adapt_ends(
     settings: ModelSettings, locate: Locate, image: ImageSettings, folder: Path
 ) -> None:
-    """These change what the graph takes and returns, so they follow the check against the source."""
+    """These change what the graph takes and returns, so they follow its comparison."""
     if settings.embedding or settings.nms:
         ir.save(appending.append(settings, locate, files.load(folder)), folder / ONNX_FILE)
     if settings.input_types:

@@ -18,7 +18,7 @@ from planforge.sources.source import Source
 def fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
     assert settings.path
     if settings.repo:
-        path = _download(settings.repo, settings.revision, settings.path, scratch)
+        path = download(settings.repo, settings.revision, settings.path, scratch)
         origin = {"repo": settings.repo, "revision": str(settings.revision), "file": settings.path}
     else:
         path = locate(settings.path)
@@ -31,7 +31,7 @@ def fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
     return Source(model, run, {**origin, "sha256": digests.of_file(path)})
 
 
-def _download(repo: str, revision: str | None, filename: str, scratch: Path) -> Path:
+def download(repo: str, revision: str | None, filename: str, scratch: Path) -> Path:
     path = hub.download(repo, revision, filename)
     sides = files.side_files(files.load(path))
     if not sides:

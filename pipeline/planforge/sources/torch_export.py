@@ -3,7 +3,8 @@
 import inspect
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,43 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         return tuple(self.named(*tensors).values())
 
 
+@dataclass(frozen=True)
+class _Runnable:
+    flat: _Flat
+    specs: tuple[TensorSpec, ...]
+    run: Callable[[Arrays], Arrays]
+    origin: dict[str, str]
+    sizes: tuple[dict[str, int], ...]  # the example's first
+
+    def feed(self, sizes: dict[str, int]) -> Arrays:
+        return random_feed(Signature(self.specs, ()), sizes, np.random.default_rng(0))
+
+
 def fetch(settings: ModelSettings, locate: Locate) -> Source:
+    own = _load(settings, locate)
+    feed = own.feed(own.sizes[0])
+    return Source(
+        _trace(own.flat, own.specs, feed, list(own.run(feed))), own.run, own.origin, own.sizes
+    )
+
+
+def outline(settings: ModelSettings, locate: Locate) -> Signature:
+    """What the export will take and return, from two runs instead of a trace."""
+    own = _load(settings, locate)
+    first, second = (own.run(own.feed(sizes)) for sizes in (own.sizes * 2)[:2])
+    names = {(size, own.sizes[1][dim]): dim for dim, size in own.sizes[0].items()}
+
+    def spec(name: str) -> TensorSpec:
+        pairs = zip(first[name].shape, second[name].shape, strict=True)
+        dims = (
+            a if a == b else names.get((a, b), f"{name}_dim{i}") for i, (a, b) in enumerate(pairs)
+        )
+        return TensorSpec(name, first[name].dtype.name, tuple(dims))
+
+    return Signature(own.specs, tuple(map(spec, first)))
+
+
+def _load(settings: ModelSettings, locate: Locate) -> _Runnable:
     loaded = torch_models.load(settings, locate)
     specs = tuple(TensorSpec(name, i.dtype, tuple(i.shape)) for name, i in loaded.inputs.items())
     flat = _Flat(
@@ -67,7 +104,8 @@ def fetch(settings: ModelSettings, locate: Locate) -> Source:
             f"model.example.{dim}", settings.example[dim], problem, choices(dim, dims)
         )
     # A size of 1 would be traced as a constant.
-    example = {dim: max(settings.example.get(dim, 2 if dim in batch else 32), 2) for dim in dims}
+    given = loaded.example | settings.example
+    example = {dim: max(given.get(dim, 2 if dim in batch else 32), 2) for dim in dims}
 
     def run(feed: Arrays) -> Arrays:
         try:
@@ -83,14 +121,12 @@ def fetch(settings: ModelSettings, locate: Locate) -> Source:
             ) from None
         return {name: tensor.numpy() for name, tensor in results.items()}
 
-    feed = random_feed(Signature(specs, ()), example, np.random.default_rng(0))
-    model = _trace(flat, specs, feed, list(run(feed)))
     # Tracing bakes in whatever Python computed from a size, so other sizes must be checked.
     others = (
         {d: 1 if d in batch else n * 2 for d, n in example.items()},
         {d: n + 1 if d in batch else n for d, n in example.items()},
     )
-    return Source(model, run, loaded.origin, (example, *others) if example else (example,))
+    return _Runnable(flat, specs, run, loaded.origin, (example, *others) if example else (example,))
 
 
 def _trace(

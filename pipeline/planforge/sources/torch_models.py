@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from planforge.io import digests
 from planforge.locating import Locate
 from planforge.sources.settings import InputSettings, ModelSettings
 
+_AUDIO_SAMPLES = "samples"
+_EXAMPLE_SIZES = {_AUDIO_SAMPLES: 8000}  # convolutions shorten a recording some hundred times
+
 
 @dataclass(frozen=True)
 class TorchModel:
@@ -21,6 +24,7 @@ class TorchModel:
     inputs: dict[str, InputSettings]
     origin: dict[str, str]
     outputs: tuple[str, ...] = ()
+    example: dict[str, int] = field(default_factory=dict)
 
 
 def load(settings: ModelSettings, locate: Locate) -> TorchModel:
@@ -88,11 +92,17 @@ def _transformers(settings: ModelSettings, locate: Locate) -> TorchModel:
                 ["batch", getattr(module.config, "num_channels", 3), *size]
             )
         }
+    elif not inputs and module.main_input_name == "input_values":
+        inputs = {"input_values": InputSettings(["batch", _AUDIO_SAMPLES])}
+    elif not inputs and hasattr(module.config, "num_mel_bins"):
+        frames = 2 * getattr(module.config, "max_source_positions", 0) or "frames"
+        shape = ["batch", module.config.num_mel_bins, frames]
+        inputs = {module.main_input_name: InputSettings(shape)}
     elif not inputs:
         raise ConfigError("model.inputs", {}, "this model has no default.", "describe its inputs.")
     if hasattr(module.config, "use_cache"):
         module.config.use_cache = False
-    return TorchModel(module, inputs, origin)
+    return TorchModel(module, inputs, origin, example=_EXAMPLE_SIZES)
 
 
 def _timm(settings: ModelSettings, locate: Locate) -> TorchModel:

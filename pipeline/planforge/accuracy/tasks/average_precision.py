@@ -39,7 +39,9 @@ class MeanAveragePrecision(Task):
             fix = "name the labels in data.annotations, or use `detection`, which needs none."
             raise ConfigError(f"{self.key}.metric", self.metric, problem, fix)
         self._count += 1
-        for box, index, crowd in zip(label["boxes"], label["classes"], label["crowds"], strict=True):
+        for box, index, crowd in zip(
+            label["boxes"], label["classes"], label["crowds"], strict=True
+        ):
             self._true.append(_entry(image, box, index) | {"iscrowd": int(crowd)})
         for entries, outputs in zip(self._found, (pair.actual, pair.expected), strict=True):
             found = candidates_of(self.bound, outputs, _LEAST_SCORE).suppressed(

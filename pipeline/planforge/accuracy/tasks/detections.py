@@ -20,7 +20,9 @@ _STAND_INS, _MOST_COMPARED = 5, 20
 
 def candidates_of(check: Check, outputs: Arrays, least_score: float) -> Candidates:
     key, settings = f"gate.checks.{check.name}", check.settings
-    return decode(BoxLayout(key, settings.detection, settings.axis, check.positions), outputs, least_score)
+    return decode(
+        BoxLayout(key, settings.detection, settings.axis, check.positions), outputs, least_score
+    )
 
 
 class Detections(Task):
@@ -60,7 +62,10 @@ class Detections(Task):
     def add(self, pair: Pair) -> None:
         if self.output in pair.expected:
             least = max(self._settings.threshold - _SCORE_SLACK, 1e-9)
-            ours, theirs = (candidates_of(self.bound, side, least).suppressed(self._settings.nms) for side in (pair.actual, pair.expected))
+            ours, theirs = (
+                candidates_of(self.bound, side, least).suppressed(self._settings.nms)
+                for side in (pair.actual, pair.expected)
+            )
             self._counts.append(0)
             self._match(theirs, ours)  # what was lost
             self._match(ours, theirs)  # what was made up
@@ -94,7 +99,9 @@ class DetectionDrift(WorstSample):
     def add(self, pair: Pair) -> None:
         if self.output not in pair.expected:
             return
-        ours, theirs = (candidates_of(self.bound, side, -np.inf) for side in (pair.actual, pair.expected))
+        ours, theirs = (
+            candidates_of(self.bound, side, -np.inf) for side in (pair.actual, pair.expected)
+        )
         threshold = self.check.detection.threshold
         count = min(int((theirs.scores >= threshold).sum()) or _STAND_INS, _MOST_COMPARED)
         if len(ours.scores) and len(theirs.scores):

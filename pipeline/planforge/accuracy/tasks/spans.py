@@ -35,7 +35,9 @@ class Entities(Task):
         try:
             from seqeval.metrics.sequence_labeling import get_entities
         except ModuleNotFoundError:
-            raise PlanforgeError("seqeval is not installed. Install the `entities` extra.") from None
+            raise PlanforgeError(
+                "seqeval is not installed. Install the `entities` extra."
+            ) from None
         self._find = get_entities
         self._counts: list[list[int]] = []  # for each side: twice the hits, and all entities
         self._is_labelled = False
@@ -48,7 +50,10 @@ class Entities(Task):
         tags = [actual.argmax(1), expected.argmax(1)]
         self._is_labelled = isinstance(row.label, list)  # a sentence's one label is no tag
         labels = np.array(row.label[: len(expected)]) if self._is_labelled else tags[1]
-        if labels.shape != tags[1].shape or not np.isin(labels, [_SKIPPED, *range(len(names))]).all():
+        if (
+            labels.shape != tags[1].shape
+            or not np.isin(labels, [_SKIPPED, *range(len(names))]).all()
+        ):
             raise PlanforgeError(
                 f"{row.origin} has {len(expected)} tokens, and the label {str(row.label)[:60]}. "
                 f"Give each token a class's number, or {_SKIPPED} to skip it."
@@ -57,7 +62,9 @@ class Entities(Task):
             set(self._find([names[int(tag)] for tag in side[labels != _SKIPPED]]))
             for side in (*tags, labels)
         )
-        self._counts.append([n for s in (ours, theirs) for n in (2 * len(s & true), len(s) + len(true))])
+        self._counts.append(
+            [n for s in (ours, theirs) for n in (2 * len(s & true), len(s) + len(true))]
+        )
 
     def scores(self) -> list[Score]:
         counts = np.array(self._counts)

@@ -98,7 +98,7 @@ def image_name(table: Path, cell: object) -> str:
 
 
 def referenced(path: Path, settings: DataSettings) -> list[str]:
-    """The folders or files that tables at `path` take images or audio from, relative to `path`'s parent."""
+    """The folders or files that tables at `path` name, relative to `path`'s parent."""
     kind, files = survey(path, settings)
     found = set()
     for table in files if kind == "table" and settings.format != "text" else ():

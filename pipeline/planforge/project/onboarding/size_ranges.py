@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import math
 import statistics
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
 from planforge.errors import PlanforgeError
 from planforge.graph.reference import Reference
+from planforge.processing.description import Preparation
 from planforge.shapes import ties
 from planforge.shapes.dimensions import Dimensions, Point, Sizes, Slot, sizes_in
 from planforge.shapes.signature import Signature, TensorSpec
@@ -24,6 +26,9 @@ class Proposed(NamedTuple):
 
 
 _BATCH = Proposed(1, 8, 32, "a guess: set your batch sizes")
+# What the largest batch may hold, so that validating it takes seconds and not hours.
+_MOST_TOKENS, _MOST_PIXEL_VALUES = 4096, 32 * 3 * 224 * 224
+_SECONDS = (0.25, 30)  # of a recording
 
 
 def propose(
@@ -69,6 +74,34 @@ def propose(
         own = Proposed(min(least[dim], low[dim]), opt[dim], max(most[dim], high[dim]), why)
         found |= dict.fromkeys(slots, _BATCH if roles[dim] == "guessed" else own)
     return dict(sorted(found.items(), key=lambda item: item[0].index))
+
+
+def for_any_item(
+    ranges: dict[Slot, Proposed], signature: Signature, preparation: Preparation, was_tried: bool
+) -> dict[Slot, Proposed]:
+    """Wide enough for what `predict` will be given. `was_tried` if the model could be run."""
+    text, image, audio = preparation.text, preparation.image, preparation.audio
+    ranges = dict(ranges)
+    for slot, own in ranges.items():
+        if not slot.index:
+            continue
+        low, high = own.min, own.max
+        if text and not was_tried:
+            low = 2
+        elif audio:
+            low, high = (int(seconds * audio.rate) for seconds in _SECONDS)
+        elif image and image.fit == "scale" and image.resize:
+            low, high = image.resize // 8, image.longest or 4 * image.resize
+        ranges[slot] = own._replace(min=min(low, own.min), max=max(high, own.max))
+    first = signature.inputs[0]
+    sizes = (
+        ranges.get(Slot(first.name, axis)) or dim for axis, dim in enumerate(first.dims) if axis
+    )
+    row = math.prod(size.max if isinstance(size, Proposed) else int(size) for size in sizes)
+    room = _MOST_TOKENS if text else _MOST_PIXEL_VALUES if image else 0  # recordings seldom stack
+    most = min(max(round(room / row), 1), _BATCH.max)
+    batch = _BATCH._replace(opt=min(_BATCH.opt, most), max=most)
+    return {slot: batch if own == _BATCH else own for slot, own in ranges.items()}
 
 
 def _dimensions(specs: dict[str, TensorSpec], seen: Sequence[Sizes]) -> Dimensions:
