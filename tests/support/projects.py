@@ -51,10 +51,10 @@ class _WithoutGit(Init):
 
 class Project:
     def __init__(self, folder, model=None, data=None, overrides=(), with_dvc=False):
-        """`model` is a proto or a path; `data` is arrays, a path, or False for none."""
+        """`model` is a proto, a path or a name; `data` is arrays, a path, or False for none."""
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        if not isinstance(model, Path):
+        if not isinstance(model, (Path, str)):
             onnx.save(model or graphs.mlp(), folder / "model.onnx")
             model = folder / "model.onnx"
         if data is not False and not isinstance(data, Path):

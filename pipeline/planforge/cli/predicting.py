@@ -29,11 +29,9 @@ def predict_and_print(
         for one, given in zip(predictor.each(map(item, fed), engine.run), shown, strict=True):
             # Beside an answer, the scores of every token, pixel or candidate would only be noise.
             fields = one.answer.fields
-            outputs = {n: a.tolist() for n, a in one.outputs.items() if a.ndim < 2 or not fields}
-            line = {"input": given, **fields} | {
-                n: a for n, a in outputs.items() if n not in fields
-            }
-            print(json.dumps(line))
+            own = {n: a for n, a in one.outputs.items() if n not in one.answer.arrays}
+            outputs = {n: a.tolist() for n, a in own.items() if a.ndim < 2 or not fields}
+            print(json.dumps({"input": given, **fields, **outputs}))
 
 
 def _given(inputs: Sequence[str]) -> Iterator[str]:

@@ -51,7 +51,8 @@ class OwnConfigs:
         chosen_data = data or "data" in self.overrides.groups or "path" in self._given("data")
         if chosen_data:  # no task can be judged on random inputs
             task_choice.choose(reader, model)
-        if "gate" in self.overrides.groups or "checks" in self._given("gate"):
+        named = (self._given("gate").get("checks") or {}).keys() - {*found.checks, "map"}
+        if "gate" in self.overrides.groups or named:
             found.checks = {}
             found.model.pop("nms", None)  # the user's checks are about the model's own outputs
         for name, content in found.files.items():
