@@ -9,6 +9,7 @@ import pytest
 from planforge.accuracy import row_leaks
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import CheckSettings, DetectionSettings, GateSettings
+from planforge.accuracy.tasks.registry import TASKS
 from planforge.data.batches.layout import Layout
 from planforge.data.sample import Row, Sample
 from planforge.shapes.signature import Signature, TensorSpec
@@ -29,15 +30,30 @@ def boxes_beside_scores(x):
     return np.concatenate([boxes, 1 / (1 + np.exp(-x[..., 4:] - [2, -1]))], 2)
 
 
+def true_boxes(index, y):
+    sure = y[y[:, 4:].max(1) > 0.5]
+    corners = np.hstack([sure[:, :2] - sure[:, 2:4] / 2, sure[:, :2] + sure[:, 2:4] / 2])
+    classes, size = sure[:, 4:].argmax(1).tolist(), [2000, 2000]
+    return {"boxes": corners.clip(0), "classes": classes, "crowds": [0] * len(sure), "size": size}
+
+
+def sequence(x):
+    """[batch, 6 tokens, frames or pixels, 10 classes]."""
+    return np.stack([np.roll(x, 3 * step, 1) for step in range(6)], 1)
+
+
 @dataclass(frozen=True)
 class Case:
     checks: dict = field(default_factory=dict)
     output: str = "y"
     model: object = lambda x: x
     maskable: bool = True
+    label: object = lambda index, outputs: index % 9
+    rest: object = lambda x: {}  # further outputs, which stay right
 
 
 DETECTION = DetectionSettings("y", "y", None, None, "..., :4", "..., 4:", activation="none")
+TAGS = ("O", *(f"{mark}-{kind}" for kind in "ABCDE" for mark in "BI"))[:10]
 GATES = {
     "default": Case(),
     "default, boxes beside scores": Case(model=boxes_beside_scores, maskable=False),
@@ -52,6 +68,20 @@ GATES = {
         {"detection": CheckSettings(detection=DETECTION, axis=-1)},
         model=boxes_beside_scores,
         maskable=False,
+    ),
+    "map": Case(
+        {"map": CheckSettings(detection=DETECTION, axis=-1)},
+        model=boxes_beside_scores,
+        maskable=False,
+        label=true_boxes,
+    ),
+    "entities": Case({"entities": CheckSettings(names=TAGS)}, model=sequence),
+    "answers": Case({"answers": CheckSettings(output="y")}, rest=lambda x: {"end_logits": x}),
+    "scores": Case({"scores": CheckSettings()}),
+    "miou": Case({"miou": CheckSettings(axis=-1)}, model=sequence),
+    "psnr": Case({"psnr": CheckSettings()}, model=sequence),
+    "wer": Case(
+        {"wer": CheckSettings(names=tuple("_|abc|defg"))}, model=sequence, label=lambda *_: None
     ),
 }
 
@@ -116,15 +146,17 @@ def passes(case, precision, mutation=None):
         y = model(feed["x"] + NOISE[precision] * np.sin(1e4 * feed["x"]))
         if mutation:
             mutation(y, np.array_equal(feed["x"], x[:BATCH]))
-        return {case.output: y}
+        return {case.output: y} | case.rest(feed["x"])
 
     def batch(start, size):
-        rows = tuple(Row(f"row {i}", i % 9, str(i // 4)) for i in range(start, start + size))
         part = x[start : start + size]
-        return Sample({"x": part}, rows, expected={case.output: model(part)})
+        outputs = enumerate(model(part), start)
+        rows = tuple(Row(f"row {i}", case.label(i, y), str(i // 4)) for i, y in outputs)
+        return Sample({"x": part}, rows, expected={case.output: model(part)} | case.rest(part))
 
-    spec = TensorSpec(case.output, "float32", ("N", *model(x).shape[1:]))
-    gate = Gate.of(GateSettings(case.checks), Signature((), (spec,)), Layout())
+    outputs = batch(0, 1).expected
+    specs = tuple(TensorSpec(name, "float32", ("N", *y.shape[1:])) for name, y in outputs.items())
+    gate = Gate.of(GateSettings(case.checks), Signature((), specs), Layout())
     scores = gate.measure([batch(start, BATCH) for start in range(0, SAMPLES, BATCH)], engine)
     if not all(result.passed for result in gate.judge(scores, "acceptance", precision)):
         return False
@@ -136,6 +168,10 @@ def passes(case, precision, mutation=None):
 def passing(precision, mutation):
     cases = {n: c for n, c in GATES.items() if c.maskable or mutation is not beside_a_mask}
     return [name for name, case in cases.items() if passes(case, precision, mutation)]
+
+
+def test_every_task_is_here():
+    assert set(TASKS) <= set(GATES)
 
 
 def test_rounding_passes():

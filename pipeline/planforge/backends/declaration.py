@@ -34,3 +34,4 @@ class Declaration:
     triton: Callable[[Served], dict[str, Any]] | None = None  # its part of config.pbtxt
     engine_file: str = ONNX_FILE
     narrowed_types: Callable[[Platform], dict[str, str]] = lambda platform: {}
+    has_nms: bool = True  # it builds a graph with NonMaxSuppression

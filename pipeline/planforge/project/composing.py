@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from planforge.backends.registry import LOCAL_TOOLS
+from planforge.backends.registry import LOCAL_TOOLS, declared
 from planforge.config.compose import Composer
 from planforge.config.params import read_params
 from planforge.config.schema import Settings
@@ -148,6 +148,9 @@ class Project:
         if tune.limits.device_memory_mb and not platform.compute_capability:
             key, problem = "tune.limits.device_memory_mb", f"{platform.name} uses no GPU."
             raise ConfigError(key, tune.limits.device_memory_mb, problem, "remove it.")
+        if settings.model.nms and not declared(platform.name).has_nms:
+            fix = "set it to null, and `predict` suppresses the boxes instead."
+            raise ConfigError("model.nms", "set", f"{platform.name} has no NMS.", fix)
         plugins = {f"backend.plugins.{index}": path for index, path in enumerate(target.plugins)}
         metrics = self._files.code_ids(settings.gate.code())
         software = {

@@ -87,6 +87,9 @@ class Init:
             groups["backend"] = Project(Workspace(draft)).target(settings).host.info.platform.name
             self.note(f"backend: {groups['backend']}, the first that works here")
             shutil.rmtree(draft / ".planforge", ignore_errors=True)
+        own.fit_backend(
+            groups["backend"] if settings.backend.name == "auto" else settings.backend.name
+        )
         config = draft / "conf" / "config.yaml"
         text = config.read_text()
         for group, name in groups.items():

@@ -54,4 +54,5 @@ TENSORRT_RTX = replace(
     install="Install planforge's `rtx` extra.",
     knobs=builder_knobs.RTX_KNOBS,
     triton=None,
+    has_nms=False,
 )

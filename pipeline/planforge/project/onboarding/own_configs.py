@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from planforge.backends.registry import BACKENDS
 from planforge.config.compose import Composer, assign
 from planforge.config.params import Overrides
 from planforge.data import frozen_inputs
@@ -35,6 +36,7 @@ class OwnConfigs:
 
     def __post_init__(self) -> None:
         self.groups: dict[str, str] = {}
+        self._signature: Signature | None = None
         self._spell: Callable[[Path], str] = functools.partial(
             proposal.project_path, project=self.project
         )
@@ -62,7 +64,7 @@ class OwnConfigs:
         else:
             self._write("data", proposal.random_data_config(model.signature, found.data))
             found.note("no --data was given, so conf/data/own.yaml uses random inputs")
-        self._write("model", proposal.model_config(model.signature, found.model))
+        self._write_model(model.signature)
         try:
             self._write_profile(model)
         except ConfigError as error:
@@ -75,6 +77,20 @@ class OwnConfigs:
             self._write("gate", proposal.gate_config(found.checks))
             found.note(f"gate: {', '.join(found.checks)}")
         return self.groups
+
+    def fit_backend(self, name: str) -> None:
+        """The backend is known last. Without NMS of its own, it leaves that to `predict`."""
+        if (
+            self._signature
+            and name in BACKENDS
+            and not BACKENDS[name].has_nms
+            and self.found.model.pop("nms", None)
+        ):
+            self._write_model(self._signature)
+
+    def _write_model(self, signature: Signature) -> None:
+        self._signature = signature
+        self._write("model", proposal.model_config(signature, self.found.model))
 
     def _write(self, group: str, text: str) -> None:
         (self.draft / "conf" / group / f"{_OWN}.yaml").write_text(text, encoding="utf-8")
@@ -138,7 +154,7 @@ class OwnConfigs:
             model = read_graph(model.graph, sorted(given))
             reader = replace(reader, signature=model.signature)
             self.found.model["overridden_inputs"] = sorted(given)
-            self._write("model", proposal.model_config(model.signature, self.found.model))
+            self._write_model(model.signature)
         longest = data.tokenizer.max_length if data.tokenizer.path or data.tokenizer.repo else 0
         ranges = size_ranges.propose(
             model.signature, samples(), Reference(model.graph), min(longest, _LONGEST_TEXT)
