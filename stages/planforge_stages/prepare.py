@@ -1,6 +1,6 @@
 import contextlib
 
-from planforge.accuracy import evidence
+from planforge.accuracy import sample_counts
 from planforge.accuracy.settings import GateSettings
 from planforge.data.prepare import prepare
 from planforge.errors import PlanforgeError
@@ -24,7 +24,7 @@ def run(workspace: Workspace, name: str) -> None:
         sets = prepare(config.data, locate, export, folder, dry_run.check)
     print("samples: " + ", ".join(f"{facts.samples} {kind}" for kind, facts in sets.items()))
     for target, gate in gates.items():
-        if why := evidence.too_few_samples("int8", gate, sets["acceptance"]):
+        if why := sample_counts.too_few_samples("int8", gate, sets["acceptance"]):
             print(f"{target}: nothing below FP16 can ship; {why}")
 
 

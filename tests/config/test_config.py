@@ -111,8 +111,8 @@ def test_on_and_off_stay_knob_values_and_exponents_stay_numbers(project):
     project.write("conf/space/quick.yaml", "knobs:\n  spinning: [on, off]\n  prepacking: 'off'\n")
     project.edit(
         "params.yaml",
-        "set: {}",
-        "set: {gate.checks.l1.limit: 1e-5, backend.options.memory_arena: off}",
+        "set:\n",
+        "set:\n  gate.checks.l1.limit: 1e-5\n  backend.options.memory_arena: off\n",
     )
     project.build()
     assert [trial["route"]["spinning"] for trial in project.trials] == ["on", "on"]

@@ -142,6 +142,8 @@ def test_no_stage_imports_what_its_fingerprint_leaves_out():
     graph = grimp.build_graph("planforge", "planforge_stages", cache_dir=None)
     for stage, unused in fingerprints.UNUSED.items():
         called = graph.find_modules_directly_imported_by(f"planforge_stages.{stage}")
-        called = {name for name in called if name.split(".")[1] not in ("project", "cli")}
+        # The gates' dry run may stop `prepare`, but has no say in what it writes.
+        aside = ("project", "cli", *(("accuracy", "validation") if stage == "prepare" else ()))
+        called = {name for name in called if name.split(".")[1] not in aside}
         reached = called.union(*map(graph.find_upstream_modules, called))
         assert not {name.split(".")[1] for name in reached} & {*unused}, stage

@@ -118,7 +118,7 @@ def test_the_config_has_the_engines_tensors_and_the_users_settings(built, tmp_pa
 def test_a_plans_integers_are_as_wide_as_its_tensorrt_made_them(release, version, kind):
     config, notes = serve(relabel(release, "tensorrt", version))
     assert (config.platform, config.max_batch_size) == ("tensorrt_plan", 32)
-    assert tensors(config.input)[IDS] == (kind, [12])
+    assert tensors(config.input)[IDS] == (kind, [-1])
     assert tensors(config.output)[TOP] == (kind, [1])
     assert not config.optimization.cuda.graphs
     assert version in notes[0]

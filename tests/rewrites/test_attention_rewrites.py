@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from planforge.graph import widening
 from planforge.losses import relative_error
 from support import attention_graphs as spelt
 from support import graphs
@@ -63,7 +64,8 @@ def test_the_guard_against_nan_goes_only_with_a_finite_mask(tmp_path, penalty, p
     assert result.ops["IsNaN"] == np.isinf(penalty)
 
 
-def test_the_guard_stays_where_a_masked_score_overflows_fp16(tmp_path):
+def test_the_guard_stays_where_a_masked_score_overflows_fp16(tmp_path, monkeypatch):
+    monkeypatch.setattr(widening, "applies", lambda model: False)  # as beside a plugin
     proto = graphs.model(
         """g (float16[N,3,4] q, int64[N,1,3] real) => (float16[N,3,3] y) {
             scores = MatMul(q, keys)  keep = Cast<to=9>(real)  mask = Where(keep, zero, least)

@@ -81,7 +81,7 @@ def ramps(body, output, **weights):
         (
             "noise = RandomUniformLike<low=2.0, high=2.0>(ramp)  z = Mul(ramp, noise)",
             "float[N,4]",
-            {"Mul"},
+            {"Mul", "Reshape"},  # the second is the equal noise's
         ),
     ],
 )

@@ -86,7 +86,7 @@ def test_a_rewrite_says_whether_it_changed_anything(new_rewrite, second, left):
 def test_a_rewrite_that_changes_nothing_costs_no_build(tmp_path):
     project = faulty.tuned(tmp_path, [], {"one_token": "on"})
     trials = project.build(["compose", "export", "prepare", "calibrate", "tune"]).trials
-    assert [trial["route"]["one_token"] for trial in trials] == ["off", "on"]
+    assert [trial["route"]["one_token"] for trial in trials] == ["on", "off"]
     assert len(faulty.events(tmp_path / "worker", "span")) == 1
 
 

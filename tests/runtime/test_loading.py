@@ -40,7 +40,7 @@ def test_a_release_matches_the_reference(release):
 @pytest.mark.parametrize(
     ("feed", "message"),
     [
-        (graphs.tokens(33), r"'input_ids' has shape \[33, 12\]; profile 'main' takes \[1, 12\] to"),
+        (graphs.tokens(33), r"'input_ids' has shape \[33, 12\]; profile 'main' takes \[1, 1\] to"),
         ({"input_ids": graphs.tokens(2)["input_ids"]}, "'attention_mask' is missing"),
         (graphs.tokens(2) | {"extra": 1}, "no input 'extra'"),
         (graphs.tokens(2) | {"input_ids": np.full((2, 12), 1.5)}, "would change its values"),

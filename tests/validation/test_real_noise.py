@@ -42,7 +42,7 @@ def test_the_release_draws_anew_and_says_what_was_compared(tmp_path):
     [(1, 1, []), (0, 1, ["y"]), (4, 1, ["y"]), (np.nan, 1, ["y"]), (1, 1.01, ["mean"])],
 )
 def test_a_shipped_engine_that_draws_wrongly_is_refused(tmp_path, spread, scale, failing):
-    export, random = exported(MODEL, tmp_path), np.random.default_rng(0)
+    export, random = exported(tmp_path, MODEL), np.random.default_rng(0)
     twin = Reference(export.runnable)
     batch = Sample({"x": X}, (Row("a batch"),) * 8, ("x",), twin.run({"x": X}, ""))
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from planforge.accuracy import evidence
+from planforge.accuracy import sample_counts
 from planforge.io import digests, records
 from planforge.precision.registry import FLOATS
 from planforge.precision.sensitivity import group_errors
@@ -37,7 +37,7 @@ class LazyLadders:
     def _leave_out_the_hopeless(self) -> None:
         job = self._context.job
         for precision in self._precisions:
-            if why := evidence.too_few_samples(precision, job.gate, job.selection.facts()):
+            if why := sample_counts.too_few_samples(precision, job.gate, job.selection.facts()):
                 self._leave_out(precision, why)
         self.space = self._resolve()
         if self._brief:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planforge import progress
-from planforge.accuracy import evidence, intervals, row_leaks
+from planforge.accuracy import intervals, row_leaks, sample_counts
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
 from planforge.accuracy.verdicts import closest_miss
@@ -72,7 +72,7 @@ class Validation:
             for place, finalist in enumerate(shortlist.finalists):
                 precision = lowest_precision(finalist.precision_share)
                 own = replace(gate, risk=intervals.risk_of(place, len(shortlist.finalists)))
-                results, reason = [], evidence.too_few_samples(precision, self.gate, data)
+                results, reason = [], sample_counts.too_few_samples(precision, self.gate, data)
                 try:
                     if not reason:
                         results = self._judge(shortlist, finalist, own, batches, derived, reference)
@@ -82,7 +82,7 @@ class Validation:
                 except ENGINE_FAULTS as error:
                     reason = str(error) or "the engine failed"
                 if not reason:
-                    if warning := evidence.warning(precision, self.gate, data):
+                    if warning := sample_counts.warning(precision, self.gate, data):
                         self.note(warning)
                     provenance = {
                         "acceptance": {"sha256": data.sha256, "samples": data.samples}
@@ -96,7 +96,9 @@ class Validation:
         closest = closest_miss(attempts) or 0
         finalist, ladders = shortlist.finalists[closest], read_ladders(self.folder.finalists)
         fix = advice.fix_for(finalist.route, ladders, attempts[closest])
-        if evidence.too_few_samples(lowest_precision(finalist.precision_share), self.gate, data):
+        if sample_counts.too_few_samples(
+            lowest_precision(finalist.precision_share), self.gate, data
+        ):
             fix = "Fix: add samples, or allow FP16 or FP32."
         raise PlanforgeError(
             "no finalist passed validation, so nothing is released. The closest miss was "

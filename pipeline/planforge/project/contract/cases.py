@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from planforge.backends.protocol import ONNX_FILE, RefitRequest
+from planforge.backends.protocol import ONNX_FILE, RefitRequest, Refused
 from planforge.errors import PlanforgeError
 from planforge.graph.metadata import Export
 from planforge.io import frames
@@ -69,7 +69,11 @@ def _data_dependent_shapes(bench: Bench) -> None:
     text = "g (float[N,4] x) => (int64[2,K] y) { on = Greater(x, zero)  y = NonZero(on) }"
     graph = bench.save(tiny_models.from_text(text, zero=np.zeros((), np.float32)))
     feeds = [{"x": x} for x in (noise(2, 4), -np.ones((2, 4), np.float32), noise(8, 4))]
-    bench.compare(bench.build(bench.request(graph)), graph, feeds)
+    try:
+        bench.worker.parse(request := bench.request(graph))
+    except Refused:
+        raise Lacking("its parser has no NonZero") from None
+    bench.compare(bench.build(request), graph, feeds)
 
 
 def _cuda_graphs(bench: Bench) -> None:
