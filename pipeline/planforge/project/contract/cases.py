@@ -90,6 +90,8 @@ def _timing_cache(second: dict[str, str], bench: Bench) -> None:
     for knobs in ({}, second):
         spec = bench.build(replace(bench.request(graph, knobs), timing_cache=str(cache)))
         if not (cache.exists() and cache.stat().st_size):
+            if bench.worker.is_busy(bench.device):
+                raise Lacking("the GPU is busy, so a build keeps no timings. Try again later")
             raise PlanforgeError("the build left no timing cache.")
     bench.compare(spec, graph, _rows())
 
