@@ -33,6 +33,7 @@ def boxes_beside_scores(x):
 def true_boxes(index, y):
     sure = y[y[:, 4:].max(1) > 0.5]
     corners = np.hstack([sure[:, :2] - sure[:, 2:4] / 2, sure[:, :2] + sure[:, 2:4] / 2])
+    corners += 8 * np.sin(index + np.arange(4))  # no model meets its labels exactly
     classes, size = sure[:, 4:].argmax(1).tolist(), [2000, 2000]
     return {"boxes": corners.clip(0), "classes": classes, "crowds": [0] * len(sure), "size": size}
 
@@ -165,23 +166,33 @@ def passes(case, precision, mutation=None):
     return all(r.passed for r in results + row_leaks.judge(corner, Layout(), engine, "max"))
 
 
-def passing(precision, mutation):
-    cases = {n: c for n, c in GATES.items() if c.maskable or mutation is not beside_a_mask}
-    return [name for name, case in cases.items() if passes(case, precision, mutation)]
+def passing(precision, mutation, names=GATES):
+    suited = (name for name in names if GATES[name].maskable or mutation is not beside_a_mask)
+    return [name for name in suited if passes(GATES[name], precision, mutation)]
+
+
+SLOW = ["map", "entities", "scores", "miou", "wer"]  # each imports its field's library
+in_two_groups = pytest.mark.parametrize(
+    "gates",
+    [[name for name in GATES if name not in SLOW], pytest.param(SLOW, marks=pytest.mark.extended)],
+    ids=["quick", "slow"],
+)
 
 
 def test_every_task_is_here():
     assert set(TASKS) <= set(GATES)
 
 
-def test_rounding_passes():
-    assert passing("fp16", None) == list(GATES)
-    assert set(passing("int8", None)) >= {name for name, case in GATES.items() if case.checks}
+@in_two_groups
+def test_rounding_passes(gates):
+    assert passing("fp16", None, gates) == gates
+    assert set(passing("int8", None, gates)) >= {name for name in gates if GATES[name].checks}
 
 
+@in_two_groups
 @pytest.mark.parametrize("name", MUTATIONS)
-def test_every_gate_refuses_a_corrupted_fp16_engine(name):
-    assert passing("fp16", MUTATIONS[name]) == []
+def test_every_gate_refuses_a_corrupted_fp16_engine(name, gates):
+    assert passing("fp16", MUTATIONS[name], gates) == []
 
 
 @pytest.mark.extended
