@@ -1,4 +1,4 @@
-"""Writes the config reference and the manual's marked tables: python docs/generate.py"""
+"""Writes the references and the manual's marked tables: python docs/generate.py"""
 
 import ast
 import dataclasses
@@ -11,8 +11,13 @@ import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import typer
+
+import planforge
+from planforge.accuracy.score import Task
 from planforge.accuracy.tasks.registry import TASKS
 from planforge.backends.registry import BACKENDS
+from planforge.cli.main import app
 from planforge.config.schema import Settings
 from planforge.io.records import plain
 from planforge.precision.registry import PRECISIONS
@@ -24,6 +29,10 @@ INTRO = """# Config reference
 
 Each section is a folder of `conf/`. [Projects](projects.md) says how to choose and override its
 files. `NAME` stands for a name of your own. This page is written by `docs/generate.py`.
+"""
+REFERENCE = """# Commands and Python API
+
+`planforge COMMAND --help` prints the same. This page is written by `docs/generate.py`.
 """
 WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
@@ -85,6 +94,57 @@ def table(header: str, body: Iterable[Iterable[object]]) -> str:
     return "\n".join([*lines, *(f"| {' | '.join(map(str, row))} |" for row in body)])
 
 
+def command_section(name: str, command: typing.Any) -> Iterator[str]:
+    """From the parameters themselves, as Typer's own layout changes between its versions."""
+    usage, body = f"planforge {name}", []
+    for one in command.params:
+        is_option = one.param_type_name == "option"
+        spelling = one.opts[0] if is_option else one.metavar or one.name.upper()
+        if not is_option:
+            usage += f" {spelling}" if one.required or "[" in spelling else f" [{spelling}]"
+        default = "" if one.default is None or one.default is False else f"`{one.default}`"
+        body += [(f"`{spelling}`", "required" if one.required else default, one.help)] * bool(
+            one.help
+        )
+    yield f"### planforge {name}\n\n```text\n{usage}\n```\n\n{command.help}\n"
+    if body:
+        yield table("| Argument | Default | Meaning |", body) + "\n"
+
+
+def api_section(name: str, member: typing.Any) -> str:
+    call = ""
+    if inspect.isfunction(member):
+        signature = inspect.signature(member)
+        own = [
+            p.replace(annotation=p.empty) for n, p in signature.parameters.items() if n != "self"
+        ]
+        call = f"```python\n{name}{inspect.Signature(own)}\n```\n\n"
+    return f"### {name}\n\n{call}{inspect.getdoc(member)}\n"
+
+
+def reference_page() -> str:
+    lines = [REFERENCE, "## Commands\n"]
+    for name, command in typer.main.get_command(app).commands.items():
+        lines += command_section(name, command)
+    lines.append("## Python\n")
+    public = {name: getattr(planforge, name) for name in planforge.__all__}
+    # Functions first, as they make the objects.
+    for name, member in sorted(public.items(), key=lambda item: inspect.isclass(item[1])):
+        if callable(member):
+            lines.append(api_section(f"planforge.{name}", member))
+        own = vars(member).items() if inspect.isclass(member) else ()
+        lines += (api_section(f"{name.lower()}.{n}", m) for n, m in own if not n.startswith("_"))
+    return "\n".join(lines)
+
+
+def default_limit(task: type[Task]) -> str:
+    if task.limit is None:
+        return f"a `floor` of {task.floor:g}"
+    return f"{task.limit}" + (
+        f", or {task.labelled_limit} with labels" if task.labelled_limit else ""
+    )
+
+
 def listed(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
@@ -126,7 +186,7 @@ def tables() -> dict[str, str]:
         "tasks": table(
             "| Metric | Score | Default limit |",
             (
-                (f"`{name}`", task.__doc__.splitlines()[0], task.limit)
+                (f"`{name}`", task.__doc__.splitlines()[0], default_limit(task))
                 for name, task in TASKS.items()
             ),
         ),
@@ -139,7 +199,7 @@ def pages() -> dict[Path, str]:
     return {
         page: marked.sub(lambda m: f"<!-- {m[1]} -->\n{made[m[1]]}\n<!-- end -->", page.read_text())
         for page in DOCS.glob("*.md")
-    } | {DOCS / "config.md": config_page()}
+    } | {DOCS / "config.md": config_page(), DOCS / "reference.md": reference_page()}
 
 
 if __name__ == "__main__":

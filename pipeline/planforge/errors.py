@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class PlanforgeError(Exception):
-    """The message names the cause and the fix, so it is printed without a traceback."""
+    """Any failure that a user can mend. Its message names the cause and the fix."""
 
 
 class ConfigError(PlanforgeError):

@@ -146,7 +146,7 @@ def test_an_image_is_the_same_in_every_form(tmp_path):
     encoder, [sample] = Preparation(image=ImageSettings()).encoder(model), reading.read(path, model)
     for item in (path, str(path), path.read_bytes(), Image.open(path), pixels):
         assert (encoder.encode(item, "").feed["image"] == sample.feed["image"]).all()
-    with pytest.raises(PlanforgeError, match="array of float32.*takes images"):
+    with pytest.raises(PlanforgeError, match=r"array of float32.*takes images"):
         encoder.encode(graphs.normal(9, 14, 3), "")
 
 

@@ -45,6 +45,20 @@ def test_a_folder_gives_the_task_the_names_and_the_longest_length(tmp_path):
     assert composed["gate"]["checks"]["entities"]["names"] == tags
 
 
+def test_questions_keep_their_contexts(tmp_path):
+    model = graphs.model(
+        """g (int64[N,T] input_ids) => (float[N,T] start_logits, float[N,T] end_logits) {
+            start_logits = Cast<to=1>(input_ids)
+            end_logits = Neg(start_logits)
+        }"""
+    )
+    (tmp_path / "squad.csv").write_text("question,context\ngood,bad film\n")
+    folder = raw_models.save_folder(tmp_path / "model", model)
+    project = Project(tmp_path, folder / "model.onnx", False, ["data.path=squad.csv"])
+    assert list(conf(project, "gate")["checks"]) == ["answers"]
+    assert conf(project, "profile")["main"]["dims"]["T"]["opt"] == 4
+
+
 def test_a_model_that_generates_is_refused(tmp_path):
     config = {"architectures": ["XForConditionalGeneration"], "is_encoder_decoder": True}
     with pytest.raises(PlanforgeError, match=r"in a loop.*model\.encoder=true"):
@@ -118,6 +132,8 @@ def test_a_branch_becomes_its_commit(own_hub, tmp_path):
     given = parse_overrides(["model=vit", "model.repo=acme/tagger", f"data.path={tmp_path}/x"])
     left = dict(hub_overrides.settle(None, given, tmp_path)[1].values)
     assert (left["model", "revision"], left["data", "path"]) == (COMMIT, "x")
+    given = parse_overrides(["model.path=other.onnx", "model.repo=null"])
+    assert (("model", "embedding"), None) in hub_overrides.settle(None, given, tmp_path)[1].values
 
 
 def test_each_failure_of_the_hub_has_its_own_message(own_hub, tmp_path):

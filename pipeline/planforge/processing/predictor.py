@@ -154,5 +154,5 @@ def _stacked(rows: Sequence[Array]) -> Array:
     shape = [max(sizes) for sizes in zip(*(row.shape for row in rows), strict=True)]
     stacked = np.zeros((len(rows), *shape), np.result_type(*{row.dtype for row in rows}))
     for index, row in enumerate(rows):
-        stacked[(index, *map(slice, row.shape))] = row
+        stacked[index, ...][tuple(slice(size) for size in row.shape) or ...] = row
     return stacked

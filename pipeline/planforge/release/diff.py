@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from planforge.accuracy.settings import LOSSES
+from planforge.accuracy.tasks.registry import TASKS
 from planforge.runtime.manifest import Estimate, GateResult, Manifest
 
 
@@ -84,5 +85,9 @@ def _worse(before: GateResult | None, after: GateResult | None, drop: float) -> 
     if before.metric in LOSSES:
         exceeds = after.value > before.limit and not _is_drift(before)
         return f"it is past the earlier limit of {before.limit:.4g}" if exceeds else ""
+    task = TASKS.get(before.metric.removeprefix("worst_"))
+    if task and task.limit is None:  # its score is in a unit of its own, and `drop` is a share
+        is_below = after.value < before.limit
+        return f"it is past the earlier limit of {before.limit:.4g}" if is_below else ""
     lost = before.value - after.value
     return f"it fell by {lost:.4g}; the limit is {drop:g}" if lost > drop else ""

@@ -88,7 +88,7 @@ def _load(path: Path) -> Any:
 
 def is_coco(path: Path) -> bool:
     try:
-        return {"images", "annotations", "categories"} <= _load(path).keys()
+        return {"images", "annotations", "categories"} <= set(_load(path).keys())
     except (ValueError, AttributeError, RecursionError):
         return False
 

@@ -1,5 +1,6 @@
 """Overrides that name a repository or a path, made fit to be kept."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,9 @@ from planforge.config.params import Overrides
 from planforge.project.onboarding import model_files, proposal
 from planforge.project.onboarding.model_files import ModelFiles
 
-_PATHS = (
-    "path",
-    "twin",
-    "checkpoint",
-    "outputs",
-    "annotations",
-    "route_file",
-    "public_key",
-    "from",
+_PATH = re.compile(
+    r"model\.(path|twin|checkpoint)|data\.(path|outputs|annotations|sets\.\w+|tokenizer\.path)"
+    r"|space\.route_file|release\.public_key|tune\.from"
 )
 
 
@@ -27,9 +22,8 @@ def settle(
     """A branch becomes its commit, and no repository inherits the commit of another."""
     values = {keys: _portable(keys, value, project) for keys, value in overrides.values}
     repo, revision = ("model", "repo"), ("model", "revision")
-    is_alone = not {"model", "data"} & overrides.groups.keys() and not hub.is_commit(
-        values.get(revision)
-    )
+    has_groups = {"model", "data"} & overrides.groups.keys()
+    is_alone = not has_groups and not hub.is_commit(values.get(revision))
     if not model and values.get(repo) and is_alone:  # another way to write --model
         model = "/".join(
             str(values.pop(keys)) for keys in (repo, ("model", "path")) if values.get(keys)
@@ -39,6 +33,9 @@ def settle(
     if model:
         wanted = None if values.get(repo) else values.pop(revision, None)
         files = model_files.find(model, wanted and str(wanted))
+    elif "model" not in overrides.groups and values.keys() & {repo, ("model", "path")}:
+        if not any(keys[:2] == ("model", "embedding") for keys in values):
+            values["model", "embedding"] = None  # the example's pooling is not this model's
     for section in (("model",), ("data", "tokenizer")):
         name, wanted = (values.get((*section, key)) for key in ("repo", "revision"))
         if name and not hub.is_commit(wanted):
@@ -47,7 +44,6 @@ def settle(
 
 
 def _portable(keys: tuple[str, ...], value: Any, project: Path) -> Any:
-    is_path = keys[-1] in _PATHS or keys[:2] == ("data", "sets")
-    if is_path and isinstance(value, str) and Path(value).is_absolute():
+    if _PATH.fullmatch(".".join(keys)) and isinstance(value, str) and Path(value).is_absolute():
         return proposal.project_path(Path(value), project)
     return value

@@ -65,7 +65,7 @@ def _readings(config: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """The likeliest first."""
     size, crop = _sides(config.get("size")), _sides(config.get("crop_size"))
     side, longest = size.get("shortest_edge"), size.get("longest_edge")
-    fixed = [size["height"], size["width"]] if "height" in size else [side, side]
+    fixed = [size["height"], size["width"]] if "height" in size else [side or 0] * 2
     shapes: list[dict[str, Any]] = []
     if "height" in crop and config.get("do_center_crop", True):
         fit = "crop" if side else "stretch_crop"

@@ -11,10 +11,10 @@ from planforge.backends.registry import BACKENDS
 from planforge.config.compose import Composer, assign
 from planforge.config.params import Overrides
 from planforge.data import frozen_inputs
-from planforge.data.formats import listing
+from planforge.data.formats import listing, tables
 from planforge.data.formats.readers import Reader
 from planforge.data.sample import Sample
-from planforge.data.settings import DataSettings
+from planforge.data.settings import ColumnSettings, DataSettings
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.graph.reference import Reference
 from planforge.project.onboarding import box_labels, proposal, size_ranges, task_choice
@@ -24,6 +24,7 @@ from planforge.project.onboarding.model_reading import ModelReader, ReadModel, r
 from planforge.shapes.signature import Signature
 
 _OWN = "own"  # the name of the files
+_ONCE_REAL = ", once you have real samples and choose `gate: own` in conf/config.yaml"
 _LONGEST_TEXT = 2048  # tokens. Validating a longer corner takes gigabytes.
 
 
@@ -50,13 +51,15 @@ class OwnConfigs:
         found = self.found
         reader = ModelReader(files, self._given("model"), found, self._spell, self._locate, scratch)
         model = reader.read()
-        chosen_data = data or "data" in self.overrides.groups or "path" in self._given("data")
-        if chosen_data:  # no task can be judged on random inputs
-            task_choice.choose(reader, model)
+        if not data and (path := self._given("data").get("path")):
+            data = self._locate(str(path))
+        is_random = not data and "data" not in self.overrides.groups
+        task_choice.choose(reader, model)
         named = (self._given("gate").get("checks") or {}).keys() - {*found.checks, "map"}
         if "gate" in self.overrides.groups or named:
             found.checks = {}
-            found.model.pop("nms", None)  # the user's checks are about the model's own outputs
+        if is_random or not found.checks:  # other checks are about the model's own outputs
+            found.model.pop("nms", None)
         for name, content in found.files.items():
             (self.draft / name).write_text(content, encoding="utf-8")
         if data:
@@ -75,7 +78,9 @@ class OwnConfigs:
             self._without_class_names(data, model)
         if found.checks:
             self._write("gate", proposal.gate_config(found.checks))
-            found.note(f"gate: {', '.join(found.checks)}")
+            found.note(f"gate: {', '.join(found.checks)}" + _ONCE_REAL * is_random)
+            if is_random:
+                del self.groups["gate"]
         return self.groups
 
     def fit_backend(self, name: str) -> None:
@@ -118,6 +123,8 @@ class OwnConfigs:
             kind = listing.survey(data, DataSettings())[0]
             if "audio" in found.data and kind in ("table", "text"):
                 kind = found.data["format"] = "audio"
+        if "answers" in found.checks and kind == "table" and _has_contexts(data):
+            found.data["columns"] = {"pair": "context"}
         if kind == "images" and "image" not in found.data:
             found.note("check the resizing and normalization in conf/data/own.yaml")
         self._write("data", proposal.data_config(self._spell(data), kind, signature, found.data))
@@ -177,3 +184,12 @@ class OwnConfigs:
                 f"{found} does not exist. Paths in overrides start at the project."
             )
         return found
+
+
+def _has_contexts(data: Path) -> bool:
+    """Whether the table is laid out like SQuAD. For other tasks, a `context` is no second text."""
+    table = listing.survey(data, DataSettings())[1][0]
+    try:
+        return bool(next(tables.read(table, ColumnSettings(pair="context")), None))
+    except ConfigError:
+        return False

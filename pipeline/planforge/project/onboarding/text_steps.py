@@ -67,11 +67,10 @@ def _library_tokenizer(files: ModelFiles) -> str:
     name, pinned = files.pretrained
 
     def converted() -> str:
-        return str(
-            transformers.AutoTokenizer.from_pretrained(name, **pinned).backend_tokenizer.to_str()
-        )
+        loaded = transformers.AutoTokenizer.from_pretrained(name, **pinned)
+        return str(loaded.backend_tokenizer.to_str())
 
-    return user_code.call(f"loading the tokenizer of {name}", converted)
+    return str(user_code.call(f"loading the tokenizer of {name}", converted))
 
 
 def _tokens(content: str) -> list[Any]:
