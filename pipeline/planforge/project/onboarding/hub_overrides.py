@@ -34,8 +34,8 @@ def settle(
         wanted = None if values.get(repo) else values.pop(revision, None)
         files = model_files.find(model, wanted and str(wanted))
     elif "model" not in overrides.groups and values.keys() & {repo, ("model", "path")}:
-        if not any(keys[:2] == ("model", "embedding") for keys in values):
-            values["model", "embedding"] = None  # the example's pooling is not this model's
+        # The example's pooling is not this model's. It comes first, so the user's own wins.
+        values = {("model", "embedding"): None, **values}
     for section in (("model",), ("data", "tokenizer")):
         name, wanted = (values.get((*section, key)) for key in ("repo", "revision"))
         if name and not hub.is_commit(wanted):
