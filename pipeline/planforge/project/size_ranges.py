@@ -38,6 +38,8 @@ def propose(
         stacked.update(Slot(name, 0) for name in sample.batched)
         if len(studied) < resizing.STUDIED:
             studied.append(sample)
+        elif all(_only_rows_vary(spec, sample) for spec in signature.inputs):
+            break  # the rest would tell nothing new, and decoding images takes long
     if not seen:
         return {}
     dimensions = _dimensions(specs, seen)
@@ -69,6 +71,10 @@ def propose(
         own = Proposed(min(least[dim], low[dim]), opt[dim], max(most[dim], high[dim]), why)
         found |= dict.fromkeys(slots, _BATCH if roles[dim] == "guessed" else own)
     return dict(sorted(found.items(), key=lambda item: item[0].index))
+
+
+def _only_rows_vary(spec: TensorSpec, sample: Sample) -> bool:
+    return spec.name in sample.batched and all(isinstance(dim, int) for dim in spec.dims[1:])
 
 
 def _dimensions(specs: dict[str, TensorSpec], seen: Sequence[Sizes]) -> Dimensions:

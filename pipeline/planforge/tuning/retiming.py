@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from planforge import progress
 from planforge.routes.route import Route
 from planforge.search.comparison import ROUNDS, interleave
 from planforge.tuning.trials.runner import Runner
@@ -35,18 +36,20 @@ def retime(runner: Runner, routes: Sequence[Route], seed: int) -> Retimed:
             loaded = {route: stack.enter_context(load(spec(route))) for route in group}
             for engine in loaded.values():
                 engine.stage(workload.feeds)
-            return interleave(
-                group,
-                lambda r, turn: loaded[r].measure(workload.part(turn), *seconds, 1),
-                seed,
-                turns,
-            )
+
+            def one(route: Route, turn: int) -> Timings:
+                timings = loaded[route].measure(workload.part(turn), *seconds, 1)
+                shown.done += 1
+                return timings
+
+            return interleave(group, one, seed, turns)
 
     def alone(route: Route, first: int) -> list[Timings]:
         return measure([route], range(first, first + _ROUNDS_PER_LOAD))[route]
 
     size = sum(built.size for route in routes if (built := runner.engines.find(route)))
-    with runner.worker.alone_on(runner.engines.template.device):
+    step = progress.step("timing the finalists", ROUNDS * len(routes))
+    with runner.worker.alone_on(runner.engines.template.device), step as shown:
         if size <= _MOST_BYTES or len(routes) == 1:
             rounds = measure(routes, range(ROUNDS))
         else:

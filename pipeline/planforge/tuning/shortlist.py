@@ -66,8 +66,7 @@ def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence
     runner = noisy_engines.build(loop.runner, timed) if is_random else loop.runner
     if len(timed) > 1:
         loop.progress.note(f"timing {len(timed)} engines side by side")
-    with progress.step("timing the finalists"):
-        result = retiming.retime(runner, timed, loop.settings.seed)
+    result = retiming.retime(runner, timed, loop.settings.seed)
     ranked = selection.rank(
         _within_limit(loop, finalists, result), loop.space.baseline, result.rounds
     )
