@@ -57,6 +57,12 @@ class Dialect:
     refits_transposed: bool = True  # a refittable engine gets a Gemm's `transB` right
     on_gpu: bool = False
     domains: tuple[str, ...] = ()  # of the ops that it has beyond ONNX's own
+    native_attention: bool = False  # it has kernels for ONNX's Attention op
+
+    @property
+    def quantizes_halves(self) -> bool:
+        """Whether it has Q/DQ on FP16. Without, attention is fused only in a whole block."""
+        return self.max_opset >= 19
 
     @property
     def kind(self) -> Literal["compiler", "gpu", "cpu"]:

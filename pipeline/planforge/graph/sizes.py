@@ -12,7 +12,7 @@ import onnx_ir as ir
 from planforge.graph import bounds, queries
 
 Size = frozenset[object]
-_Element = int | Size | None  # of a tensor that holds a shape
+Element = int | Size | None  # of a tensor that holds a shape
 _BROADCASTING = frozenset(
     "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Where".split()
 )
@@ -22,7 +22,7 @@ class Sizes:
     def __init__(self, model: ir.Model) -> None:
         self._bounds = bounds.Analysis()
         self._traced: dict[object, Size] = {}
-        self._elements: dict[ir.Value, Sequence[_Element]] = {}
+        self._elements: dict[ir.Value, Sequence[Element]] = {}
         for value in model.graph.inputs:
             self.of(value)  # so that no node redefines an input's size
         for node in model.graph.all_nodes():
@@ -49,13 +49,13 @@ class Sizes:
     def _trace(self, name: object) -> Size:
         return self._traced.setdefault(name, frozenset([name]))
 
-    def _values(self, value: ir.Value) -> Sequence[_Element]:
+    def _values(self, value: ir.Value) -> Sequence[Element]:
         is_small = value.const_value is not None and value.const_value.size <= 8
         if is_small and value.dtype == ir.DataType.INT64:
             return value.const_value.numpy().reshape(-1).tolist()  # type: ignore
         return self._elements.get(value, ())
 
-    def _result(self, node: ir.Node, inputs: list[ir.Value]) -> Sequence[_Element]:
+    def _result(self, node: ir.Node, inputs: list[ir.Value]) -> Sequence[Element]:
         """The node's result's shape, where inference may have lost it."""
         if any(value.shape is None for value in inputs):
             return ()
@@ -74,7 +74,7 @@ class Sizes:
                 return [size if size not in (0, -1) else None for size in last]
         return _broadcast(*shapes) if node.op_type in _BROADCASTING else ()
 
-    def _compute(self, node: ir.Node, inputs: list[ir.Value]) -> Sequence[_Element]:
+    def _compute(self, node: ir.Node, inputs: list[ir.Value]) -> Sequence[Element]:
         parts, get = [self._values(value) for value in inputs], node.attributes.get_int
         if node.op_type == "Shape":
             return self.of(inputs[0])[get("start", 0) : get("end")]
@@ -96,7 +96,7 @@ class Sizes:
                 return parts[0][numbers[0] : numbers[1]]
         return ()
 
-    def _expand_target(self, where: ir.Node) -> Sequence[_Element]:
+    def _expand_target(self, where: ir.Node) -> Sequence[Element]:
         """PyTorch's `expand` writes 1 in place of each -1."""
         test, ones, sizes = queries.present_inputs(where)
         equal, of = queries.made_by(test, "Equal"), self._bounds.of
@@ -112,7 +112,7 @@ def _name(value: ir.Value, axis: int) -> object:
     return dim if isinstance(dim, int) else dim.value or (value, axis)
 
 
-def _size(element: _Element, value: ir.Value, axis: int) -> Size:
+def _size(element: Element, value: ir.Value, axis: int) -> Size:
     if isinstance(element, int):
         return frozenset({element} - {1})
     return frozenset([_name(value, axis)]) if element is None else element

@@ -1,6 +1,6 @@
 """Writing one precision into a graph: which passes run, in what order, on which nodes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -11,7 +11,8 @@ from planforge.graph.edit import Editor
 from planforge.precision import pins
 from planforge.precision.calibration.statistics import Statistics
 from planforge.precision.halves import hazards, lowering, masks
-from planforge.precision.quantization import sites
+from planforge.precision.quantization import block_rules, blocks, sites
+from planforge.precision.quantization.blocks import Block
 from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import Site
 from planforge.precision.recipe import Recipe
@@ -54,6 +55,17 @@ class Rewriter:
         found = [s for s in sites.find(model) if not kind.needs_scales or s.activation.name in seen]
         return [site for site in found if kind.writer.suits(site, self.dialect)]
 
+    def block_guess(self, model: ir.Model, precision: str) -> dict[str, str]:
+        """The `blocks` knob at its likeliest value, where it applies."""
+        applies = PRECISIONS[precision].needs_scales and self.dialect.quantization == "symmetric"
+        found = blocks.find(model) if applies else []
+        return {"blocks": block_rules.guess(found, self.statistics.work)} if found else {}
+
+    def units(self, model: ir.Model, recipe: Recipe) -> list[Block]:
+        """The blocks that this recipe quantizes entirely or not at all."""
+        by_block = recipe.knobs.get("blocks", "weighted") != "weighted"
+        return blocks.find(model) if by_block and PRECISIONS[recipe.precision].needs_scales else []
+
     def half_for(self, precision: str) -> str | None:
         """The precision of the nodes that are not quantized, if it is not FP32."""
         if precision in FLOATS:
@@ -69,16 +81,17 @@ class Rewriter:
         """
         precision, half = recipe.precision, self.half_for(recipe.precision)
         carrying = masks.soften(model, self.statistics.peaks) if half else ()
-        kept = self._kept_high(model, recipe, carrying)
+        units = self.units(model, recipe)
+        kept = self._kept_high(model, recipe, carrying, units)
         if precision not in FLOATS:
-            self._quantize(model, recipe, kept)
+            self._quantize(model, recipe, kept, units)
         if half and (simulate or self.writes_half(model)):
             keep = {node for node, (level, _) in kept.items() if level == "fp32"}
             lowering.lower(model, ir.DataType[PRECISIONS[half].types[0]], keep, simulate)
         return {} if precision == "fp32" else kept
 
     def _kept_high(
-        self, model: ir.Model, recipe: Recipe, masks: Collection[ir.Value]
+        self, model: ir.Model, recipe: Recipe, masks: Collection[ir.Value], units: Sequence[Block]
     ) -> dict[ir.Node, tuple[str, str]]:
         precision, half = recipe.precision, self.half_for(recipe.precision)
         nodes = {queries.name_of(node): node for node in model.graph.all_nodes()}
@@ -91,9 +104,9 @@ class Rewriter:
         else:
             risky = hazards.find(model, self.statistics.peaks, masks, half) if half else {}
             kept = {n: ("fp32", why) for n, why in risky.items() if pinned.get(str(n.name)) != half}
-            high = dict(recipe.high)
+            high, in_units = dict(recipe.high), {node for unit in units for node in unit.nodes}
             for site in self._sites(model, precision) if precision not in FLOATS else ():
-                if self._is_slight(site, precision):
+                if self._is_slight(site, precision) and site.node not in in_units:
                     high[site.name] = f"it holds under {_SLIGHT_SHARE:.1%} of the compute"
             for name, why in high.items():
                 if name in nodes and pinned.get(name) != precision:
@@ -103,6 +116,12 @@ class Rewriter:
                 kept[nodes[name]] = ("fp32", "precision.pin")
             elif wanted in FLOATS and not PRECISIONS[precision].is_half:
                 kept.setdefault(nodes[name], (next_up, "precision.pin"))
+        for unit in units:
+            causes = (f"{node.name} of its block stays high" for node in unit.nodes if node in kept)
+            why = "blocks=none" if recipe.knobs["blocks"] == "none" else next(causes, "")
+            for site in unit.sites if why else ():
+                if pinned.get(site.name) != precision:
+                    kept.setdefault(site.node, (next_up, why))
         return kept
 
     def writes_half(self, model: ir.Model) -> bool:
@@ -110,10 +129,16 @@ class Rewriter:
         quantized = any(queries.op(node) == "DequantizeLinear" for node in model.graph.all_nodes())
         return not quantized or queries.opset(model) >= 19
 
-    def _quantize(self, model: ir.Model, recipe: Recipe, kept: Mapping[ir.Node, object]) -> None:
+    def _quantize(
+        self, model: ir.Model, recipe: Recipe, kept: Collection[ir.Node], units: Sequence[Block]
+    ) -> None:
         editor = Editor(model)
+        whole = [unit for unit in units if not any(node in kept for node in unit.nodes)]
+        whole = whole if recipe.knobs.get("blocks") == "whole" else []
         chosen = [site for site in self._sites(model, recipe.precision) if site.node not in kept]
         for_fp16 = self.half_for(recipe.precision) is not None and queries.opset(model) >= 19
-        request = Request(editor, chosen, self.statistics, recipe.knobs, self.dialect, for_fp16)
+        request = Request(
+            editor, chosen, self.statistics, recipe.knobs, self.dialect, for_fp16, whole
+        )
         PRECISIONS[recipe.precision].writer.quantize(request)
         editor.finish()

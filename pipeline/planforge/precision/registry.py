@@ -10,6 +10,7 @@ from planforge.precision.quantization import int8_knobs
 from planforge.routes.space import Axis
 
 Traits = Collection[str] | None  # None before the model is known
+Knobs = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,9 @@ class Precision:
     needs_scales: bool = False  # of activations, from calibration
     groups: int = 12  # of nodes whose error is measured. Each costs a session
     # Its own knobs, starting from the values that simulated best; and the values to simulate,
-    # the likeliest first.
+    # the likeliest first, each with the knobs that are given.
     axes: Callable[[Dialect, Traits, Mapping[str, str]], Iterable[Axis]] = lambda *_: ()
-    recipes: Callable[[Dialect, Traits], Iterable[dict[str, str]]] = lambda *_: [{}]
+    recipes: Callable[[Dialect, Traits, Knobs], Iterable[Knobs]] = lambda _, __, given: [given]
 
     @property
     def is_half(self) -> bool:

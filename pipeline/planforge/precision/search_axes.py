@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from planforge.backends.protocol import BackendInfo, Dialect
 from planforge.errors import ConfigError
+from planforge.precision.quantization import block_knobs
 from planforge.precision.registry import PRECISIONS
 from planforge.precision.sensitivity.ladder import RUNGS, Ladder
 from planforge.precision.settings import PrecisionSettings
@@ -32,6 +33,7 @@ def graph_axes(
     traits: Collection[str] | None = None,
     ladders: Mapping[str, Ladder] | None = None,
     first_rungs: Mapping[str, int] | None = None,
+    likeliest: str = "fp16",
 ) -> list[Axis]:
     """Before calibration there are no `ladders`, and every value is taken to be possible."""
     dialect, name, platform = backend.dialect, settings.name, backend.platform
@@ -44,7 +46,7 @@ def graph_axes(
     wanted = wanted_precisions(settings, dialect)
     values = tuple(p for p in wanted if p == "fp32" or ladders is None or p in ladders)
     # Where launches do not dominate, INT8 usually wins, but FP16 must be measured in any case.
-    guess = next((p for p in ("fp16", "int8") if p in values), values[0])
+    guess = next((p for p in (likeliest, "fp16", "int8") if p in values), values[0])
     speeds = {name: kind.speed for name, kind in PRECISIONS.items()}
     axes = [Axis(PRECISION, values, values[0], guess, speeds=speeds)]
     axes += _fixed_tf32(name, backend, options)
@@ -57,13 +59,28 @@ def graph_axes(
     for precision in () if "quantized" in (traits or ()) else values:
         best = ladders[precision].knobs if ladders and precision in ladders else {}
         axes += PRECISIONS[precision].axes(dialect, traits, best)
-    return axes
+    return [*axes, *_block_axes(values, dialect, traits, ladders)]
+
+
+def _block_axes(
+    precisions: Collection[str],
+    dialect: Dialect,
+    traits: Collection[str] | None = None,
+    ladders: Mapping[str, Ladder] | None = None,
+) -> Iterator[Axis]:
+    scaled = [p for p in precisions if PRECISIONS[p].needs_scales]
+    best = ladders[scaled[0]].knobs if ladders and scaled else {}
+    possible = traits is None or ("attention" in traits and "quantized" not in traits)
+    has_blocks = block_knobs.BLOCKS.name in best if ladders else possible
+    if scaled and has_blocks and dialect.quantization == "symmetric":
+        yield from block_knobs.axes(scaled, best, settled=not dialect.quantizes_halves)
 
 
 def all_graph_knobs(dialect: Dialect) -> list[Knob]:
     values = tuple(p for p in PRECISION.values if p in (*dialect.precisions, *dialect.on_request))
     knobs = [replace(PRECISION, values=values), *map(rung_knob, values[1:])]
-    return [*knobs, *(a.knob for p in values for a in PRECISIONS[p].axes(dialect, None, {}))]
+    own = (axis for p in values for axis in PRECISIONS[p].axes(dialect, None, {}))
+    return [*knobs, *(axis.knob for axis in (*own, *_block_axes(values, dialect)))]
 
 
 def _fixed_tf32(name: str, backend: BackendInfo, options: Mapping[str, str]) -> Iterator[Axis]:

@@ -26,7 +26,7 @@ def knobs(dialect: Dialect) -> tuple[Knob, ...]:
             offer=kind.offers[dialect.kind],
         )
         for kind in REWRITES
-        if dialect.kind in kind.offers and kind.domain in (None, *dialect.domains)
+        if kind.suits(dialect)
     )
 
 

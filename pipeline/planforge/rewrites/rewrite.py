@@ -28,12 +28,18 @@ class Rewrite(ir.passes.FunctionalPass):
     exact: ClassVar[bool] = True  # it changes results by rounding only
     domain: ClassVar[str | None] = None  # of the ops that it writes, if not ONNX's own
     lowest_opset: ClassVar[int] = 0
+    # It goes before the precision, so what it makes must have the export's names and values.
+    before_precision: ClassVar[bool] = False
     # Traits of which a model needs one. Without any, it is tried on the export to see.
     needs: ClassVar[tuple[str, ...]] = ()
 
     value: str = "on"
     dialect: Dialect = field(default_factory=lambda: Dialect(23, ()))
     fixed_dims: Mapping[str, int] = field(default_factory=dict)  # by every profile
+
+    @classmethod
+    def suits(cls, dialect: Dialect) -> bool:
+        return dialect.kind in cls.offers and cls.domain in (None, *dialect.domains)
 
     @abc.abstractmethod
     def rewrite(self, editor: Editor) -> None:

@@ -61,9 +61,12 @@ class Target:
         traits: Collection[str] | None,
         ladders: Mapping[str, Ladder] | None = None,
         first_rungs: Mapping[str, int] | None = None,
+        likeliest: str = "fp16",
     ) -> Space:
         info = self.host.info
-        axes = graph_axes(self.precision, info, self.options, traits, ladders, first_rungs)
+        axes = graph_axes(
+            self.precision, info, self.options, traits, ladders, first_rungs, likeliest
+        )
         unused = all_graph_knobs(info.dialect)
         space = resolve_space(
             self.space, info.platform.name, info.knobs, self.options, axes, traits, unused

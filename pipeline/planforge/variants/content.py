@@ -14,7 +14,8 @@ class VariantContent:
     def __init__(self, writer: VariantWriter) -> None:
         self._writer = writer
         statistics, scales = writer.rewriter.statistics, hashlib.sha256()
-        for arrays in (statistics.histograms, statistics.extremes, statistics.moments):
+        histograms = (statistics.histograms, statistics.channel_histograms)
+        for arrays in (*histograms, statistics.extremes, statistics.moments):
             for name in sorted(arrays):
                 scales.update(name.encode() + arrays[name].tobytes())
         self._ranges = digests.of_value([statistics.peaks, statistics.work])

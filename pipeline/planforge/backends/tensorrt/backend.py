@@ -50,6 +50,7 @@ class TensorRt:
             TENSORRT.dialect,
             max_opset=compat.max_opset(self._library.trt),
             precisions=precisions,
+            native_attention=compat.has_attention(self._library.trt),
             refits_transposed=compat.refits_transposed(self._library.trt),
         )
         knobs = live_knobs(self._library)

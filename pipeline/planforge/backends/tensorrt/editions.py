@@ -40,7 +40,11 @@ TENSORRT = Declaration(
     "Install planforge's `tensorrt-cu12` or `tensorrt-cu13` extra, as your CUDA version is, or "
     "set backend.python to a Python that has TensorRT.",
     Dialect(
-        23, ("fp32", "tf32", "fp16", "int8", "bf16", "fp8", "int4"), compiles=True, on_gpu=True
+        23,
+        ("fp32", "tf32", "fp16", "int8", "bf16", "fp8", "int4"),
+        compiles=True,
+        on_gpu=True,
+        native_attention=True,
     ),
     builder_knobs.KNOBS,
     _check_compatible,

@@ -102,7 +102,8 @@ def run_calibration(
         elif precision not in FLOATS and 0 < share < _LEAST_SHARE:
             drop(precision, f"it applies to {share:.1%} of the compute", "")
         else:
-            knobs, *others = PRECISIONS[precision].recipes(dialect, traits)
+            given = rewriter.block_guess(model, precision)
+            knobs, *others = PRECISIONS[precision].recipes(dialect, traits, given)
             ladders[precision] = Ladder(knobs, knobs_guessed=bool(others), groups_unknown=True)
     return Calibration(statistics, ladders)
 

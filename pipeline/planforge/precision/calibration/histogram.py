@@ -14,11 +14,34 @@ BINS = 255 << (23 - _SHIFT)  # the next exponent is infinity's and NaN's
 _EDGES = (np.arange(BINS + 1, dtype=np.uint32) << _SHIFT).view(np.float32).astype(np.float64)
 _PERCENTILE = 0.9999
 _LINEAR_BINS = 2048
+# A channel's own bins are coarser: four to an octave, from 2**-12 to 2**16.
+_COARSE_SHIFT, _FIRST_COARSE, _COARSE_BINS = 21, (127 - 12) * 4, 28 * 4
+_COARSE_EDGES = _EDGES[:: 1 << (_COARSE_SHIFT - _SHIFT)][_FIRST_COARSE:][: _COARSE_BINS + 1]
 
 
 def count(values: Array) -> Array:
     bits = np.ascontiguousarray(values, np.float32).reshape(-1).view(np.uint32)
     return np.bincount((bits & 0x7FFFFFFF) >> _SHIFT, minlength=BINS)[:BINS]
+
+
+def count_channels(values: Array) -> Array:
+    """A row of coarse counts for each channel of the last axis."""
+    channels = values.shape[-1]
+    bins = np.abs(values, dtype=np.float32).reshape(-1, channels).view(np.int32)
+    bins >>= _COARSE_SHIFT
+    bins.clip(_FIRST_COARSE, _FIRST_COARSE + _COARSE_BINS - 1, out=bins)
+    bins += np.arange(channels, dtype=np.int32) * _COARSE_BINS - _FIRST_COARSE
+    counts = np.bincount(bins.ravel("K"), minlength=channels * _COARSE_BINS)
+    return counts.reshape(channels, -1).astype(np.uint32)
+
+
+def merge_channels(counts: Array, peaks: Array, divisors: Array) -> Array:
+    """What `count` would have given, nearly, had each channel been divided by its divisor."""
+    centres = np.append(0, (_COARSE_EDGES[1:-1] + _COARSE_EDGES[2:]) / 2)
+    tops = np.append(_COARSE_EDGES[1:-1], np.inf)
+    magnitudes = np.where(tops > peaks[:, None], peaks[:, None], centres) / divisors[:, None]
+    bins = magnitudes.astype(np.float32).view(np.uint32) >> _SHIFT
+    return np.bincount(bins.ravel(), counts.ravel(), BINS)[:BINS].astype(np.int64)
 
 
 def threshold(counts: Array, peak: float, method: str, levels: int) -> float:

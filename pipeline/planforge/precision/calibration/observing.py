@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from planforge.io.frames import Array, Arrays
 from planforge.precision import operation_counts
 from planforge.precision.calibration import exposed_tensors, histogram
 from planforge.precision.calibration.statistics import Statistics
-from planforge.precision.quantization import rounding, sites
+from planforge.precision.quantization import blocks, rounding, sites
 
 _THREADS = min(os.cpu_count() or 1, 8)
 
@@ -26,8 +26,10 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
     """Without `for_scales`, only what FP16 needs is gathered."""
     model = files.load(graph)
     heavy = [node for node in model.graph if queries.op(node) in operation_counts.HEAVY]
-    gatherer = _Gatherer(sites.observed_tensors(model) if for_scales else {})
-    moments = _Moments(sites.find(model) if for_scales else [])
+    found = sites.find(model) if for_scales else []
+    observed = blocks.observed_tensors(model) | sites.observed_tensors(model) if for_scales else {}
+    smoothable = {queries.name_of(site.activation) for site in found if not site.is_conv}
+    gatherer, moments = _Gatherer(observed, smoothable), _Moments(found)
     addends = sites.rectified_addends(model)
     names = exposed_tensors.tap(model)
     totals: Counter[str] = Counter()
@@ -62,6 +64,7 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
         dict(sorted(gatherer.histograms.items())),
         dict(sorted(gatherer.extremes.items())),
         moments.result(),
+        dict(sorted(gatherer.channel_histograms.items())),
     )
 
 
@@ -123,12 +126,13 @@ class _Moments:
 
 
 class _Gatherer:
-    def __init__(self, observed: dict[str, int]) -> None:
-        self._observed = observed
+    def __init__(self, observed: dict[str, int], smoothable: Collection[str]) -> None:
+        self._observed, self._smoothable = observed, smoothable
         self.peaks: dict[str, float] = {}
         self.ignored: Counter[str] = Counter()
         self.histograms: Arrays = {}
         self.extremes: Arrays = {}
+        self.channel_histograms: Arrays = {}
 
     def add_all(self, real: Array | None, name: str, arrays: list[Array]) -> None:
         for values in arrays:
@@ -160,6 +164,9 @@ class _Gatherer:
             [np.minimum(earlier[0], found[0]), np.maximum(earlier[1], found[1])]
         )
         self.histograms[name] = self.histograms.get(name, 0) + histogram.count(values.ravel("K"))
+        if name in self._smoothable:
+            counts = histogram.count_channels(values)
+            self.channel_histograms[name] = self.channel_histograms.get(name, 0) + counts
 
     def drop_what_the_sum_loses(self, own: str, other: str) -> None:
         """Below minus the other addend's peak, a ReLU makes the sum zero whatever the value."""

@@ -9,6 +9,8 @@ from planforge.io import frames, records
 from planforge.io.frames import Array, Arrays
 from planforge.precision.calibration import histogram
 
+_DENSE = ("extremes", "moments", "channel_histograms")
+
 
 @dataclass(frozen=True)
 class Statistics:
@@ -24,6 +26,8 @@ class Statistics:
     histograms: Arrays = field(default_factory=dict)
     extremes: Arrays = field(default_factory=dict)
     moments: Arrays = field(default_factory=dict)
+    # Each channel's magnitudes, for the inputs of matrix products, which smoothing rescales.
+    channel_histograms: Arrays = field(default_factory=dict)
 
     def range(self, name: str, method: str, unsigned: bool) -> tuple[float, float]:
         """The lowest and highest value to keep. Zero is always within them."""
@@ -40,18 +44,17 @@ class Statistics:
     @staticmethod
     def read(folder: Path) -> "Statistics":
         with (folder / "histograms.bin").open("rb") as stream:
-            sparse, extremes, moments = frames.read(stream)[1]
+            sparse, *dense = frames.read(stream)[1]
         histograms = {name: _dense(*pairs) for name, pairs in sparse.items()}
         plain = records.read(Statistics, folder / "statistics.json")
-        return replace(plain, histograms=histograms, extremes=extremes, moments=moments)
+        return replace(plain, histograms=histograms, **dict(zip(_DENSE, dense, strict=False)))
 
     def write(self, folder: Path) -> None:
-        records.write(
-            folder / "statistics.json", replace(self, histograms={}, extremes={}, moments={})
-        )
+        plain = Statistics(self.samples, self.peaks, self.ignored, self.work)
+        records.write(folder / "statistics.json", plain)
         sparse = {n: np.stack([np.flatnonzero(c), c[c > 0]]) for n, c in self.histograms.items()}
         with (folder / "histograms.bin").open("wb") as stream:
-            frames.write(stream, None, [sparse, self.extremes, self.moments])
+            frames.write(stream, None, [sparse, *(getattr(self, name) for name in _DENSE)])
 
 
 def _dense(bins: Array, counts: Array) -> Array:

@@ -18,9 +18,12 @@ def suits(site: Site, dialect: Dialect) -> bool:
 def quantize(request: Request) -> None:
     editor, knobs = request.editor, request.knobs
     if knobs.get("smoothing", "off") != "off":
-        smoother = smoothing.Smoother(editor, request.statistics, float(knobs["smoothing"]))
+        strength, in_norms = float(knobs["smoothing"]), bool(request.blocks)
+        smoother = smoothing.Smoother(editor, request.statistics, strength, in_norms)
         nodes = {site.node for site in request.sites}
-        smoother.smooth(sites.find(editor.model), nodes)
+        # Fused attention quantizes its own result, so no node may come between them.
+        fused = {site.node for block in request.blocks for site in block.output}
+        smoother.smooth(sites.find(editor.model), nodes - fused)
         chosen = [site for site in sites.find(editor.model) if site.node in nodes]
         request = replace(request, sites=chosen, statistics=smoother.statistics)
     method = knobs.get("calibration", "max")

@@ -61,10 +61,15 @@ def axes(
         yield Axis(knob, values, first, first, when, remedy=remedy, seldom_pays=knob is PLACEMENT)
 
 
-def recipes(dialect: Dialect, traits: Collection[str] | None) -> Iterator[dict[str, str]]:
+def recipes(
+    dialect: Dialect, traits: Collection[str] | None, given: dict[str, str]
+) -> Iterator[dict[str, str]]:
+    if given.get("blocks") == "whole":  # so many quantizers need both clipping and smoothing
+        for method, smoothing in (("mse", "0.5"), ("mse", "0.75"), ("max", "0.5"), ("mse", "off")):
+            yield given | {"calibration": method, "smoothing": smoothing}
+        return
     for smoothing in reversed(_strengths(traits)):
-        # A smoothed tensor is always scaled by its peak.
         for method in METHODS if smoothing == "off" else ["max"]:
-            yield {"calibration": method, "smoothing": smoothing}
+            yield given | {"calibration": method, "smoothing": smoothing}
     if dialect.quantization == "unsigned" and "attention" in (traits or ()):
         yield {"activations": "dynamic"}

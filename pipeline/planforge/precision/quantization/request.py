@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from planforge.backends.protocol import Dialect
 from planforge.graph.edit import Editor
 from planforge.precision.calibration.statistics import Statistics
+from planforge.precision.quantization.blocks import Block
 from planforge.precision.quantization.sites import Site
 
 
@@ -17,3 +18,4 @@ class Request:
     knobs: Mapping[str, str]
     dialect: Dialect
     for_fp16: bool  # the scales must be numbers that FP16 holds
+    blocks: Sequence[Block] = ()  # those that are quantized whole

@@ -1,7 +1,7 @@
 """Moving outliers from activations into weights before both are quantized, as in SmoothQuant.
 
-Before a matrix product that takes a multiplication. Between convolutions it is free: the one that
-writes a channel scales it down, and those that read it scale it back.
+Before a matrix product that takes a multiplication, unless a normalization can take it in. Between
+convolutions it is free: the one that writes a channel scales it down, and its readers scale it back.
 """
 
 from collections.abc import Collection, Sequence
@@ -23,8 +23,10 @@ _PASS_SCALE = POOLS | {"Relu", "LeakyRelu", "Add"}
 
 
 class Smoother:
-    def __init__(self, editor: Editor, statistics: Statistics, strength: float) -> None:
-        self._editor, self._strength = editor, strength
+    def __init__(
+        self, editor: Editor, statistics: Statistics, strength: float, in_norms: bool = False
+    ) -> None:
+        self._editor, self._strength, self._in_norms = editor, strength, in_norms
         self.statistics = replace(
             statistics,
             extremes=dict(statistics.extremes),
@@ -58,10 +60,15 @@ class Smoother:
         editor, peaks = self._editor, self._peaks(activation)
         weight_peaks = np.max([scales.channel_peaks(s.weights, 1 - s.axis) for s in readers], 0)
         shift = self._shift(peaks, weight_peaks, 1e-3)
-        operands = [activation, editor.constant(f"{activation.name}/smoothing", 1 / shift)]
-        name = f"{activation.name}/smoothed"
-        product = editor.node(name, "Mul", operands, activation.dtype, activation.shape)
-        smoothed = editor.after_definition(activation, product)
+        if self._in_norms and (norm := _norm_for_only(activation, readers)):
+            smoothed = activation
+            self._scale(norm, 1, 1 / shift)
+            self._scale(norm, 2, 1 / shift)
+        else:
+            operands = [activation, editor.constant(f"{activation.name}/smoothing", 1 / shift)]
+            name = f"{activation.name}/smoothed"
+            product = editor.node(name, "Mul", operands, activation.dtype, activation.shape)
+            smoothed = editor.after_definition(activation, product)
         self._record(activation, smoothed, shift, readers)
         for site in readers:
             site.node.replace_input_with(0, smoothed)
@@ -103,14 +110,27 @@ class Smoother:
 
     def _record(self, old: ir.Value, new: ir.Value, shift: Array, readers: Sequence[Site]) -> None:
         found, name = self.statistics, queries.name_of(new)
+        counts, peaks = found.channel_histograms.get(queries.name_of(old)), self._peaks(old)
         found.extremes[name] = found.extremes[queries.name_of(old)] / shift
-        # Its distribution was never seen, so every method comes to its peak.
-        found.histograms[name] = np.zeros(histogram.BINS, np.int64)
+        if counts is None:  # its distribution is unknown, so every method comes to its peak
+            found.histograms[name] = np.zeros(histogram.BINS, np.int64)
+        else:
+            found.histograms[name] = histogram.merge_channels(counts, peaks, shift)
         for key, site in {rounding.moments_key(site): site for site in readers}.items():
             if key in found.moments:
                 factors = np.repeat(shift, len(found.moments[key]) // len(shift))
                 renamed = str(rounding.moments_key(replace(site, activation=new)))
                 found.moments[renamed] = found.moments[key] / np.outer(factors, factors)
+
+
+def _norm_for_only(activation: ir.Value, readers: Sequence[Site]) -> ir.Node | None:
+    """The normalization that makes `activation`, if nothing but `readers` would see it change."""
+    norm = queries.made_by(activation, "LayerNormalization")
+    others = set(queries.consumers(activation)) - {site.node for site in readers}
+    if norm is None or others or activation.is_graph_output():
+        return None
+    stored = all(value.const_value is not None for value in queries.present_inputs(norm)[1:])
+    return norm if stored else None
 
 
 def _tied_tensors(start: ir.Value, convs: Collection[ir.Node]) -> tuple[set[ir.Value], bool]:

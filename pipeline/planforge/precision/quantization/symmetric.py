@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from planforge.graph import queries
 from planforge.io.frames import Array
-from planforge.precision.quantization import rounding, scales
+from planforge.precision.quantization import attention_places, rounding, scales
+from planforge.precision.quantization.blocks import Block
 from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import POOLS, Site, after_activation
 
@@ -30,8 +31,25 @@ class SymmetricQuantizer:
             scale = self._scale(scales.channel_peaks(site.weights, site.axis))
             weight = self._pair(self._on_grid(site, scale), scale, axis=site.axis)
             self._editor.feed_rounded(site.node, 1, weight)
+        for block in self._request.blocks:
+            self._quantize_block(block)
         if self._request.knobs.get("placement") != "inputs":
             self._extend_to_neighbours({site.node.outputs[0] for site in sites if site.is_conv})
+
+    def _quantize_block(self, block: Block) -> None:
+        scale_first = self._dtype != ir.DataType.INT8
+        places = attention_places.prepare(self._editor, block.attention, scale_first)
+        for node, slot in block.residuals() if self._request.knobs.get("residuals") == "on" else ():
+            places.append((node, slot, queries.name_of(queries.present_inputs(node)[slot]), 1))
+        for node, slot, observed, factor in places:
+            if observed in self._statistics.histograms:
+                scale = self._scale(self._limit(observed) * factor)
+                rounded = self._pair(queries.present_inputs(node)[slot], scale)
+                self._editor.feed_rounded(node, slot, rounded)
+
+    def _limit(self, observed: str) -> Array:
+        low, high = self._statistics.range(observed, self._method, unsigned=False)
+        return np.array(max(high, -low))
 
     def _scale(self, peaks: Array) -> Array:
         return scales.scale(peaks, self._largest, self._request.for_fp16)
@@ -69,8 +87,7 @@ class SymmetricQuantizer:
         value = queries.present_inputs(node)[index]
         if value.name in self._statistics.histograms:
             if value not in self._pairs:
-                low, high = self._statistics.range(value.name, self._method, unsigned=False)
-                self._pairs[value] = self._pair(value, self._scale(np.array(max(high, -low))))
+                self._pairs[value] = self._pair(value, self._scale(self._limit(value.name)))
             self._editor.feed_rounded(node, index, self._pairs[value])
 
     def _pair(self, value: ir.Value, scale: Array, **axis: int) -> ir.Value:

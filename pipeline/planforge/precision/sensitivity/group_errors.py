@@ -31,12 +31,14 @@ def best_knobs(
     before_each: Callable[[], None] = lambda: None,
 ) -> dict[str, str]:
     """The values of the precision's own knobs that leave the least error."""
-    options = list(PRECISIONS[precision].recipes(simulation.rewriter.dialect, traits))
+    rewriter = simulation.rewriter
+    given = rewriter.block_guess(files.load(simulation.prepared), precision)
+    options = list(PRECISIONS[precision].recipes(rewriter.dialect, traits, given))
     if len(options) == 1:
         return options[0]
     # Compensated rounding helps them all alike, and is slow.
-    statistics = replace(simulation.rewriter.statistics, moments={})
-    alone = Simulator(replace(simulation.rewriter, statistics=statistics), simulation.prepared)
+    statistics = replace(rewriter.statistics, moments={})
+    alone = Simulator(replace(rewriter, statistics=statistics), simulation.prepared)
     samples, errors = _affordable(calibration, statistics, 3 * _WORK_PER_TRY, 128), []
     for knobs in progress.track(options, f"choosing {precision} scales", len(options)):
         before_each()
@@ -55,17 +57,22 @@ def measure(
     before_each: Callable[[], None] = lambda: None,
 ) -> Ladder:
     alone, kind, layout = simulation.isolated(), PRECISIONS[precision], calibration.facts().layout
-    nodes, work = (
-        alone.rewriter.candidates(files.load(alone.prepared), precision),
-        alone.rewriter.statistics.work,
-    )
+    model, work = files.load(alone.prepared), alone.rewriter.statistics.work
+    units = alone.rewriter.units(model, Recipe(precision, knobs))
+    block_of = {node: index for index, unit in enumerate(units) for node in unit.nodes}
+    nodes = alone.rewriter.candidates(model, precision)
+    if knobs.get("blocks") == "none":
+        nodes = [node for node in nodes if node not in block_of]
+    nodes.sort(key=lambda node: block_of.get(node, -1))
     names, total = [queries.name_of(node) for node in nodes], sum(work.values()) or 1
     samples = _affordable(calibration, alone.rewriter.statistics, _WORK_PER_TRY, 32)
     starts = [
         i
         for i, node in enumerate(nodes)
         if not kind.is_half or queries.op(node) in operation_counts.HEAVY
+        if not (i and node in block_of and block_of[node] == block_of.get(nodes[i - 1]))
     ]
+    starts = starts if len(starts) > 1 or units else list(range(len(names)))
     chunks, groups = list(_chunks(names, starts, kind.groups)) if names else [], []
     for members in progress.track(chunks, f"measuring sensitivity to {precision}", len(chunks)):
         before_each()
@@ -86,8 +93,7 @@ def _affordable(
 
 
 def _chunks(names: Sequence[str], starts: Sequence[int], most: int) -> Iterator[tuple[str, ...]]:
-    """Up to `most` runs of neighbours, each beginning at one of `starts` where there are enough."""
-    starts = starts if len(starts) > 1 else range(len(names))
+    """Up to `most` runs of neighbours, each beginning at one of `starts`."""
     cuts = sorted({starts[index * len(starts) // most] for index in range(1, most)} | {0})
     for start, end in itertools.pairwise([*cuts, len(names)]):
         yield tuple(names[start:end])

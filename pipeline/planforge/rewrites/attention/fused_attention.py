@@ -4,10 +4,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from planforge.graph import bounds, queries
+from planforge.graph import attention, bounds, queries
 from planforge.graph.edit import Editor
 from planforge.graph.sizes import Sizes
-from planforge.rewrites.attention import lean_masks, projections
+from planforge.rewrites.attention import projections
 from planforge.rewrites.rewrite import Rewrite
 from planforge.routes.knob import ON_OFF, Offer
 
@@ -42,13 +42,6 @@ def _scores(value: ir.Value) -> tuple[ir.Node, float, ir.Value | None] | None:
     return None
 
 
-def _mixing(weights: ir.Value) -> ir.Node | None:
-    """The product with the values."""
-    weights = lean_masks.nan_guard(weights) or weights
-    node = queries.sole_consumer(weights)
-    return node if node and queries.op(node) == "MatMul" and node.inputs[0] is weights else None
-
-
 def _heads(sizes: Sizes, *tensors: ir.Value) -> int | None:
     """None unless all have one batch size and one number of heads: the fused ops broadcast none."""
     leading = {tuple(shape[:2]) if len(shape) == 4 else () for shape in map(sizes.of, tensors)}
@@ -57,7 +50,8 @@ def _heads(sizes: Sizes, *tensors: ir.Value) -> int | None:
 
 
 def _fuse_at(editor: Editor, softmax: ir.Node, packed: bool, masks: _Masks, sizes: Sizes) -> None:
-    found, mixing = _scores(queries.present_inputs(softmax)[0]), _mixing(softmax.outputs[0])
+    found = _scores(queries.present_inputs(softmax)[0])
+    mixing = attention.mixing_product(softmax.outputs[0])
     if found is None or mixing is None or softmax.attributes.get_int("axis", -1) not in (-1, 3):
         return
     product, scale, mask = found
@@ -90,11 +84,8 @@ def _fuse_at(editor: Editor, softmax: ir.Node, packed: bool, masks: _Masks, size
     attributes = {"num_heads": heads, "scale": float(scale * query_scale * key_scale)}
     fused = editor.before(mixing, op_type, *inputs, dtype=dtype, domain=_DOMAIN, **attributes)
     guarded = mixing.inputs[0] is not softmax.outputs[0]
-    if guarded and mask is not None and not lean_masks.leaves_finite(mask, bounds.Analysis()):
-        # A row of NaN weights makes a row of NaN results, so the guard can follow the product.
-        undefined = editor.before(mixing, "IsNaN", fused, dtype=ir.DataType.BOOL)
-        zero = editor.constant("zero", np.zeros((), dtype.numpy()))
-        fused = editor.before(mixing, "Where", undefined, zero, fused, dtype=dtype)
+    if guarded and mask is not None and not attention.leaves_finite(mask, bounds.Analysis()):
+        fused = attention.zero_nans(editor, mixing, fused)
     result, split = mixing.outputs[0], reshape(fused, 0, 0, heads, -1)
     after = queries.sole_consumer(result)
     if after and queries.op(after) == "Transpose" and queries.order(after) == _SWAP_HEADS:

@@ -1,15 +1,13 @@
-import math
 from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from planforge.graph import bounds, queries
+from planforge.graph import attention, bounds, queries
 from planforge.graph.edit import Editor
 from planforge.graph.sizes import Sizes
 from planforge.rewrites.rewrite import ON_GPUS, Rewrite
 
 _ELEMENTWISE = frozenset({"And", "Cast", "Mul", "Not", "Sub", "Where"})
-_FP16_ROOM = 5e4  # added to the least FP16 number, a score of -16 already overflows
 
 
 class LeanMasks(Rewrite):
@@ -52,8 +50,8 @@ def _remask(
     lean: ir.Value,
     known: bounds.Analysis,
 ) -> None:
-    guarded = nan_guard(softmax.outputs[0])
-    if guarded and leaves_finite(mask, known):
+    guarded = attention.nan_guard(softmax.outputs[0])
+    if guarded and attention.leaves_finite(mask, known):
         for reader, index in list(guarded.uses()):
             reader.replace_input_with(index, softmax.outputs[0])
     if known.of(mask) != (0, 0):
@@ -61,12 +59,6 @@ def _remask(
         added = queries.present_inputs(softmax)[0]
         scores.type, scores.shape = added.type, added.shape
     softmax.replace_input_with(0, scores)
-
-
-def leaves_finite(mask: ir.Value, known: bounds.Analysis) -> bool:
-    """Whether a score stays finite once masked, so that no row of the softmax is NaN."""
-    limit = _FP16_ROOM if mask.dtype == ir.DataType.FLOAT16 else math.inf
-    return all(abs(end) < limit for end in known.of(mask))
 
 
 def _makers(model: ir.Model, masks: list[ir.Value]) -> list[ir.Node]:
@@ -103,13 +95,3 @@ def _without_repeats(node: ir.Node, known: bounds.Analysis) -> ir.Value | None:
         pairs = zip(inputs, inputs[::-1], strict=True)
         return next((kept for kept, other in pairs if known.of(other) == (1, 1)), None)
     return inputs[0] if queries.op(node) == "Expand" else None
-
-
-def nan_guard(weights: ir.Value) -> ir.Value | None:
-    """`weights` once PyTorch has zeroed the NaNs of rows that are all minus infinity."""
-    for guard in queries.consumers(weights):
-        test = queries.made_by(guard.inputs[0], "IsNaN") if queries.op(guard) == "Where" else None
-        widened = queries.made_by(test.inputs[0], "Cast") if test else None
-        if test and (widened or test).inputs[0] is weights is guard.inputs[2]:
-            return guard.outputs[0] if queries.numbers(guard)[1] == 0 else None
-    return None

@@ -57,11 +57,27 @@ def _narrow(editor: Editor, tail: Tail) -> None:
             continue
         if whole not in narrowed:
             name, axis = f"{whole.name}/token", len(whole.shape) - tail.depth
-            gather = editor.node(name, "Gather", [whole, index], whole.dtype, axis=axis)
-            narrowed[whole] = editor.after_definition(whole, gather)
+            source = whole
+            if queries.op(reader) == "QuantizeLinear" and _from_quantized_attention(whole):
+                # It fuses only if its result is quantized at once. Doing so twice changes nothing.
+                scale, zero = queries.present_inputs(reader)[1], queries.input_at(reader, 2)
+                source = editor.quantize_dequantize(whole, scale, zero)
+            gather = editor.node(name, "Gather", [source, index], whole.dtype, axis=axis)
+            narrowed[whole] = editor.after_definition(source, gather)
         reader.replace_input_with(slot, narrowed[whole])
     for node in tail.nodes:
         node.outputs[0].shape = None
+
+
+def _from_quantized_attention(value: ir.Value) -> bool:
+    """Whether one quantizer is all that reads it, too."""
+    alone, node = queries.sole_consumer(value) is not None, value.producer()
+    while node is not None and queries.op(node) in ("Reshape", "Transpose"):
+        node = queries.present_inputs(node)[0].producer()
+    for op_type in ("MatMul", "DequantizeLinear", "QuantizeLinear"):
+        fits = node is not None and queries.op(node) == op_type
+        node = queries.present_inputs(node)[0].producer() if node and fits else None
+    return alone and queries.op(node) == "Softmax"
 
 
 def _rank(value: ir.Value | None) -> int | None:

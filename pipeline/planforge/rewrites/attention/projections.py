@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from planforge.graph import queries
+from planforge.graph import attention, queries
 from planforge.io.frames import Array
 
 _BY_HEAD = (2, 0, 3, 1, 4)  # [batch, sequence, 3, heads, width] -> [3, batch, heads, ...]
@@ -20,9 +20,7 @@ class Projection:
 
 def behind(value: ir.Value, order: tuple[int, ...], heads: int) -> Projection | None:
     """`order` transposes `value` into [batch, sequence, heads, width]."""
-    value, order = queries.before_transposes(value, order)
-    while (inner := _last_two_swapped(value)) is not None:
-        value, order = queries.before_transposes(inner, tuple((0, 1, 3, 2)[axis] for axis in order))
+    value, order = attention.untransposed(value, order)
     if order == (0, 1, 2, 3):
         return _linear(value, (heads,), 0)
     if order == (0, 2, 1, 3) and (picked := _picked(value)):  # one layer makes all three
@@ -30,23 +28,6 @@ def behind(value: ir.Value, order: tuple[int, ...], heads: int) -> Projection | 
         if turn and queries.order(turn) == _BY_HEAD:
             return _linear(queries.present_inputs(turn)[0], (3, heads), picked[1])
     return None
-
-
-def _last_two_swapped(value: ir.Value) -> ir.Value | None:
-    """PyTorch's own attention transposes the keys with their batch and heads merged."""
-    outer = queries.made_by(value, "Reshape")
-    turn = queries.made_by(outer.inputs[0], "Transpose") if outer else None
-    inner = queries.made_by(turn.inputs[0], "Reshape") if turn else None
-    if turn is None or inner is None or queries.order(turn) != (0, 2, 1):
-        return None
-    source = queries.present_inputs(inner)[0]
-    before, merged, after = source.shape, inner.outputs[0].shape, value.shape
-    if before is None or merged is None or after is None or not len(before) == len(after) == 4:
-        return None
-    pairs = zip(
-        (*merged[1:], *after[1:]), (*before[2:], before[1], before[3], before[2]), strict=True
-    )
-    return source if all(queries.same_size(*pair) for pair in pairs) else None
 
 
 def _picked(value: ir.Value) -> tuple[ir.Value, int] | None:
