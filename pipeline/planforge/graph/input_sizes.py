@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from planforge.graph import queries
 from planforge.graph.sizes import Element, Size, Sizes
 
 

@@ -51,8 +51,10 @@ class VariantWriter:
         model = files.load(self.export.graph)
         exported_opset = queries.opset(model)
         model = rewriter.prepare(model, recipe.precision)
-        untransposed = self.plain_gemms and gemms.untranspose(model)
+        edited = self.plain_gemms and gemms.untranspose(model)
         rewrites = registry.chosen(knobs, rewriter.dialect, self.fixed_dims)
+        for rewrite in (one for one in rewrites if one.before_precision):
+            edited |= rewrite.apply_to(model).modified
         for rewrite in rewrites if recipe.precision in _WITH_SCALES else ():
             recipe = replace(recipe, high={**recipe.high, **rewrite.unquantized(model)})
         kept = {n: k for n, k in rewriter.apply(model, recipe).items() if n.graph is not None}
@@ -67,8 +69,8 @@ class VariantWriter:
             raise Refused(f"none of the model's compute can run in {recipe.precision}.{reasons}")
         lineage, pinned = Lineage(model), list(map(queries.name_of, in_fp32))
         # After the precision, because they rename what the statistics know by name.
-        rewritten = recipe.precision != "fp32" or untransposed
-        for rewrite in rewrites:
+        rewritten = recipe.precision != "fp32" or edited
+        for rewrite in (one for one in rewrites if not one.before_precision):
             if (result := rewrite(model)).modified:
                 model, rewritten = result.model, True
         heirs = lineage.heirs(pinned, model)

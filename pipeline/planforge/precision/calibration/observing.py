@@ -12,7 +12,8 @@ import onnx_ir as ir
 
 from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
-from planforge.graph import files, queries
+from planforge.graph import conv_scales, files, queries
+from planforge.graph.edit import Editor
 from planforge.io.frames import Array, Arrays
 from planforge.precision import operation_counts
 from planforge.precision.calibration import exposed_tensors, histogram
@@ -27,7 +28,7 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
     model = files.load(graph)
     heavy = [node for node in model.graph if queries.op(node) in operation_counts.HEAVY]
     found = sites.find(model) if for_scales else []
-    observed = blocks.observed_tensors(model) | sites.observed_tensors(model) if for_scales else {}
+    observed = _observed_tensors(model) if for_scales else {}
     smoothable = {queries.name_of(site.activation) for site in found if not site.is_conv}
     gatherer, moments = _Gatherer(observed, smoothable), _Moments(found)
     addends = sites.rectified_addends(model)
@@ -66,6 +67,15 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
         moments.result(),
         dict(sorted(gatherer.channel_histograms.items())),
     )
+
+
+def _observed_tensors(model: ir.Model) -> dict[str, int]:
+    observed = blocks.observed_tensors(model) | sites.observed_tensors(model)
+    editor = Editor(model.clone())
+    if conv_scales.fold(editor):  # a route may do so, and then quantize what follows
+        editor.finish()
+        observed |= sites.observed_tensors(editor.model)
+    return observed
 
 
 def _shape(tensors: Arrays, value: ir.Value) -> tuple[int, ...]:

@@ -9,8 +9,6 @@ from planforge.io import frames, records
 from planforge.io.frames import Array, Arrays
 from planforge.precision.calibration import histogram
 
-_DENSE = ("extremes", "moments", "channel_histograms")
-
 
 @dataclass(frozen=True)
 class Statistics:
@@ -44,17 +42,25 @@ class Statistics:
     @staticmethod
     def read(folder: Path) -> "Statistics":
         with (folder / "histograms.bin").open("rb") as stream:
-            sparse, *dense = frames.read(stream)[1]
+            sparse, extremes, moments, by_channel = frames.read(stream)[1]
         histograms = {name: _dense(*pairs) for name, pairs in sparse.items()}
         plain = records.read(Statistics, folder / "statistics.json")
-        return replace(plain, histograms=histograms, **dict(zip(_DENSE, dense, strict=False)))
+        return replace(
+            plain,
+            histograms=histograms,
+            extremes=extremes,
+            moments=moments,
+            channel_histograms=by_channel,
+        )
 
     def write(self, folder: Path) -> None:
         plain = Statistics(self.samples, self.peaks, self.ignored, self.work)
         records.write(folder / "statistics.json", plain)
         sparse = {n: np.stack([np.flatnonzero(c), c[c > 0]]) for n, c in self.histograms.items()}
         with (folder / "histograms.bin").open("wb") as stream:
-            frames.write(stream, None, [sparse, *(getattr(self, name) for name in _DENSE)])
+            frames.write(
+                stream, None, [sparse, self.extremes, self.moments, self.channel_histograms]
+            )
 
 
 def _dense(bins: Array, counts: Array) -> Array:

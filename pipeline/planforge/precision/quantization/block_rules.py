@@ -25,9 +25,9 @@ def _share(blocks: Sequence[Block], work: Mapping[str, float]) -> float:
 
 
 def _fuses(block: Block) -> bool:
-    query, _, value = (operand.shape or () for operand in block.attention.operands)
+    query, _, value = (list(operand.shape or ()) for operand in block.attention.operands)
     short = all(not isinstance(size, int) or size <= _LONGEST for size in (query[2], value[2]))
-    return short and query[3] in _HEAD_WIDTHS
+    return short and any(query[3] == width for width in _HEAD_WIDTHS)
 
 
 def guess(blocks: Sequence[Block], work: Mapping[str, float]) -> str:

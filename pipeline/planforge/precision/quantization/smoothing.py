@@ -1,7 +1,7 @@
 """Moving outliers from activations into weights before both are quantized, as in SmoothQuant.
 
 Before a matrix product that takes a multiplication, unless a normalization can take it in. Between
-convolutions it is free: the one that writes a channel scales it down, and its readers scale it back.
+convolutions it is free: the one that writes a channel scales it down, and its readers scale it up.
 """
 
 from collections.abc import Collection, Sequence

@@ -13,8 +13,10 @@ from planforge.graph.input_sizes import InputSizes, number
 from planforge.graph.sizes import Size
 from planforge.rewrites.rewrite import ON_GPUS, Rewrite
 from planforge.rewrites.shapes import mask_lookups
+from planforge.rewrites.shapes.size_vectors import SizeVectors
 
-_SIZE_ARGUMENT = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
+_SIZE_ARGUMENT = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Tile": 1}
+_ENDLESS = 2**31 - 1
 
 
 class LeanShapes(Rewrite):
@@ -23,9 +25,12 @@ class LeanShapes(Rewrite):
     name, order, offers, lowest_opset = "lean_shapes", 22, ON_GPUS, 13
 
     def rewrite(self, editor: Editor) -> None:
-        sizes = InputSizes(editor.model)
-        targets = _Targets(editor, sizes)
-        nodes = list(editor.model.graph)
+        for node in filter(_changes_nothing, editor.model.graph):
+            _skip(node)
+        editor.finish()
+        sizes, nodes = InputSizes(editor.model), list(editor.model.graph)
+        has_convs = any(queries.op(node) == "Conv" for node in nodes)
+        targets = SizeVectors(editor, sizes, has_convs and self.dialect.kind == "gpu")
         lookups = [found for node in nodes if (found := mask_lookups.at(node, sizes))]
         for node in nodes:
             slot = _SIZE_ARGUMENT.get(queries.op(node))
@@ -36,38 +41,30 @@ class LeanShapes(Rewrite):
         for lookup in lookups:
             mask_lookups.replace(editor, lookup)
         for node in nodes:
-            _skip_if_idle(node, sizes)
+            if queries.op(node) in ("Expand", "Reshape") and node.outputs[0].shape:
+                if sizes.of(node.outputs[0]) == sizes.of(queries.present_inputs(node)[0]):
+                    _skip(node)
 
 
-class _Targets:
-    """Vectors of sizes, each made once from the inputs' shapes."""
+def _changes_nothing(node: ir.Node) -> bool:
+    """What an exporter writes for a colon in an index, or for an offset of zero."""
+    match queries.op(node), [queries.scalar(value) for value in node.inputs[1:]]:
+        case "Slice", [0, end, *rest]:
+            return (end or 0) >= _ENDLESS and rest[1:] in ([], [1])
+        case "Add", _:
+            return not queries.is_float(node.outputs[0]) and queries.numbers(node)[1] == 0
+        case "Transpose", _:
+            return bool(order := queries.order(node)) and list(order) == sorted(order)
+    return False
 
-    def __init__(self, editor: Editor, sizes: InputSizes) -> None:
-        self._editor, self._sources = editor, sizes.sources
-        self._made: dict[tuple[Size, ...], ir.Value] = {}
 
-    def get(self, anchor: ir.Node, wanted: list[Size | None]) -> ir.Value | None:
-        known = tuple(s for s in wanted if s is not None and (number(s) or s in self._sources))
-        return self._make(anchor, known) if wanted and len(known) == len(wanted) else None
-
-    def _make(self, anchor: ir.Node, wanted: tuple[Size, ...]) -> ir.Value:
-        editor = self._editor
-        if wanted in self._made:
-            return self._made[wanted]
-        if all(numbers := [number(size) for size in wanted]):
-            made = editor.constant(f"{anchor.name}/sizes", np.array(numbers))
-        elif len(wanted) > 1:
-            parts = [self._make(anchor, (size,)) for size in wanted]
-            made = editor.before(anchor, "Concat", *parts, axis=0)
-        else:
-            source, axis = self._sources[wanted[0]]
-            index = editor.constant(f"{anchor.name}/axis", np.array([axis]))
-            made = editor.before(anchor, "Gather", editor.before(anchor, "Shape", source), index)
-        return self._made.setdefault(wanted, made)
+def _skip(node: ir.Node) -> None:
+    if not node.outputs[0].is_graph_output():
+        node.outputs[0].replace_all_uses_with(queries.present_inputs(node)[0])
 
 
 def _simplify(
-    editor: Editor, node: ir.Node, slot: int, sizes: InputSizes, targets: _Targets
+    editor: Editor, node: ir.Node, slot: int, sizes: InputSizes, targets: SizeVectors
 ) -> None:
     source, given = queries.present_inputs(node)[0], queries.present_inputs(node)[slot]
     wanted = sizes.held(given)
@@ -102,10 +99,3 @@ def _relabel(node: ir.Node, sizes: InputSizes) -> None:
                 source, position = sizes.sources.get(size, (value, axis))
                 dims[axis] = number(size) or (source.shape or dims)[position]
             value.shape = ir.Shape(dims)
-
-
-def _skip_if_idle(node: ir.Node, sizes: InputSizes) -> None:
-    if queries.op(node) in ("Expand", "Reshape"):
-        source, result = queries.present_inputs(node)[0], node.outputs[0]
-        if result.shape and sizes.of(source) == sizes.of(result) and not result.is_graph_output():
-            result.replace_all_uses_with(source)

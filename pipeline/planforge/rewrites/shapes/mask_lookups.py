@@ -56,7 +56,7 @@ def replace(editor: Editor, lookup: Lookup) -> None:
 
 def _by_pairs(gather: ir.Node, sizes: InputSizes) -> tuple[ir.Value, ...] | None:
     pairs = queries.made_by(gather.inputs[1], "Concat")
-    if pairs is None or len(pairs.inputs) != 2 or gather.attributes.get_int("batch_dims", 0):
+    if pairs is None or len(pairs.inputs) != 2 or gather.attributes.get_int("batch_dims"):
         return None
     last = (-1, len(pairs.outputs[0].shape or ()) - 1)
     mask, indices = queries.present_inputs(gather)[0], queries.present_inputs(pairs)
@@ -68,7 +68,7 @@ def _by_offsets(gather: ir.Node, sizes: InputSizes) -> tuple[ir.Value, ...] | No
     """`flat[columns + rows * width]`"""
     flat = queries.made_by(gather.inputs[0], "Flatten")
     offsets = queries.made_by(gather.inputs[1], "Add")
-    if not (flat and offsets) or gather.attributes.get_int("axis", 0):
+    if not (flat and offsets) or gather.attributes.get_int("axis"):
         return None
     mask, terms = queries.present_inputs(flat)[0], queries.present_inputs(offsets)
     for columns, starts in zip(terms, terms[::-1], strict=True):
