@@ -13,8 +13,11 @@ from planforge.backends.protocol import BuildRequest, EngineSpec, Platform, Refu
 from planforge.backends.registry import BACKENDS, open_backend
 from planforge.backends.tensorrt import plan_file
 from planforge.errors import PlanforgeError
+from planforge.graph import files
+from planforge.shapes.settings import DimRange, ProfileSettings
 from planforge.shapes.signature import Signature
-from support import graphs, programs, runtimes
+from support import block_graphs, graphs, programs, runtimes
+from support.variants import TYPED, Calibrated
 
 on_rtx = pytest.mark.parametrize("backend", ["tensorrt_rtx"])
 TWO_LOADS = """
@@ -47,6 +50,28 @@ def test_attention_builds_where_no_fused_kernel_fits(bench):
     inputs = ", ".join(f"float[N,2,8,16] {name}" for name in "qkv")
     text = f"g ({inputs}) => (float[N,2,8,16] y) {{ y = Attention(q, k, v) }}"
     assert Path(bench.build(graphs.model(text, 23)).folder, "model.plan").stat().st_size
+
+
+@pytest.mark.extended
+@on_rtx
+@pytest.mark.parametrize("spelling", ["eager", "legacy_sdpa"])
+@pytest.mark.parametrize(
+    ("route", "op", "count"),
+    [
+        ("precision=int8 blocks=whole smoothing=0.5 residuals=on", "QuantizeLinear", 16),
+        ("precision=fp8 blocks=whole", "QuantizeLinear", 14),
+        ("precision=fp16 native_attention=on", "Attention", 1),
+    ],
+)
+def test_attention_builds_in_the_forms_that_fuse(bench, tmp_path, spelling, route, op, count):
+    proto = block_graphs.encoder(spelling, blocks=1, length="S")
+    knobs = dict.fromkeys(("lean_shapes", "plain_attention", "lean_masks"), "on")
+    knobs |= dict(pair.split("=") for pair in route.split())
+    model = Calibrated(tmp_path, proto, graphs.tokens(24))
+    variant, folder = model.variant(TYPED, {"fp16": ["y_node"]}, **knobs)
+    assert sum(node.op_type == op for node in files.load(folder).graph) == count
+    sizes = ProfileSettings(dims={"N": DimRange(1, 4, 8), "S": DimRange(2, 12, 64)})
+    assert Path(bench.build(folder, {"main": sizes}, variant=variant).folder, "model.plan").exists()
 
 
 @on_rtx

@@ -9,7 +9,7 @@ _SWAP = "Transpose<perm=[0,2,1,3]>"
 _LOWEST = np.finfo(np.float32).min
 
 
-def _text(pick):
+def _text(pick, also):
     """Queries, keys and the mask each have a batch size of their own, or share one."""
     own_keys, mask_batch = pick(False, True), pick("N", "N", "M")
     inputs = f"float[N,S,{WIDTH}] x, int64[{mask_batch},{'T' if own_keys else 'S'}] real"
@@ -31,18 +31,50 @@ def _text(pick):
         "raw = Softmax(masked)  nan = IsNaN(raw)  weights = Where(nan, zero, raw)",
         "raw = Softmax(masked)  nan = IsNaN(raw)  weights = Where(nan, half, raw)",
     )
+    added = f"masked = Add({pick('scaled, mask', 'mask, scaled')})"
+    masking = also(added, added, added, "masked = Where(keep, scaled, penalty)")
+    whole = also("whole", "computed")
     body = f"""{" ".join(lines)}
         keys = Transpose<perm=[0,1,3,2]>(k)  scores = MatMul(q, keys)  scaled = Mul(scores, half)
-        flags = Cast<to=9>(real)  columns = Unsqueeze(flags, middle)  {size}  keep = {keep}
-        mask = Where(keep, zero, penalty)  masked = Add({pick("scaled, mask", "mask, scaled")})
+        flags = Cast<to=9>(real)  {_columns(also)}  {size}  keep = {keep}
+        mask = Where(keep, zero, penalty)  {masking}
         {softmax}  mixed = MatMul(weights, v)  back = {_SWAP}(mixed)
-        tokens = Reshape(back, whole)"""
+        leading = Shape<end=2>(back)  computed = Concat<axis=0>(leading, rest)
+        tokens = Reshape(back, {whole})"""
     return inputs, body
 
 
-def _image(pick):
+def _columns(pick):
+    """The mask as [batch, 1, 1, keys]: directly, or looked up by either exporter's indices."""
+    rows, places = pick(*[("rows", "places")] * 3, ("first_rows", "places"), ("rows", "reversed"))
+    indices = """dims = Shape(flags)  count = Gather(dims, first)  length = Gather(dims, last)
+        row = Range(first, count, unit)  rows = Unsqueeze(row, trailing)
+        place = Range(first, length, unit)  shifted = Add(place, first)
+        places = Unsqueeze(shifted, leading_axes)
+        first_rows = Mul(rows, first)  end = Add(length, last)  reversed = Sub(end, places)"""
+    return pick(
+        "columns = Unsqueeze(flags, middle)",
+        f"""{indices}  grid = Max({rows}, {places})  grid_size = Shape(grid)
+        r = Expand({rows}, grid_size)  c = Expand({places}, grid_size)
+        r5 = Unsqueeze(r, rest)  c5 = Unsqueeze(c, rest)  pairs = Concat<axis=-1>(r5, c5)
+        columns = GatherND(flags, pairs)""",
+        f"""{indices}  flat = Flatten<axis=2>(flags)  stride = Gather(dims, ones)
+        starts = Mul({rows}, stride)  offsets = Add({places}, starts)  found = Gather(flat, offsets)
+        line = Reshape(found, rest)  grid_size = Shape(offsets)
+        columns = Reshape(line, grid_size)""",
+    )
+
+
+def _image(pick, also):
     stride = pick(4, 4, 2)
-    body = f"""stem = Conv<pads=[1,1,1,1]>(x, kernel, three)  active = Relu(stem)
+    norm = also(
+        "scaled = Mul(stem, channels)  normed = Add(channels, scaled)",
+        "centred = Sub(stem, channels)  normed = Div(centred, root)",
+        "normed = Sub(channels, stem)",
+        "scaled = Mul(stem, channels)  normed = Add(scaled, stem)",
+        "normed = Identity(stem)",
+    )
+    body = f"""stem = Conv<pads=[1,1,1,1]>(x, kernel, three)  {norm}  active = Relu(normed)
         pooled = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(active)
         mean = ReduceMean<axes={pick([2, 3], [-1, -2], [1, 2])}>(pooled)  image = Sub(pooled, mean)
         cut = Conv<strides=[{stride},{stride}]>(image, filters, bias)  flat = Reshape(cut, by_patch)
@@ -54,12 +86,11 @@ def _image(pick):
 
 
 def model(seed):
-    rng = np.random.default_rng(seed)
+    def picker(rng):
+        return lambda *options: options[rng.integers(len(options))]
 
-    def pick(*options):
-        return options[rng.integers(len(options))]
-
-    inputs, body = (_image if seed % 4 == 0 else _text)(pick)
+    pick, also = picker(np.random.default_rng(seed)), picker(np.random.default_rng([seed, 1]))
+    inputs, body = (_image if seed % 4 == 0 else _text)(pick, also)
     head = pick("Gather<axis=1>(out, first)", "Gather<axis=1>(out, last)", "Identity(out)")
     proto = graphs.model(
         f"""g ({inputs}) => (float[] y) {{ {body}
@@ -77,6 +108,11 @@ def model(seed):
         middle=[1, 2],
         ones=[1],
         width=[WIDTH],
+        channels=graphs.normal(1, 3, 1, 1),
+        trailing=[1, 2, 3],
+        leading_axes=[0, 1, 2],
+        rest=[-1],
+        unit=1,
         first=0,
         last=-1,
         yes=True,

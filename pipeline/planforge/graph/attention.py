@@ -47,6 +47,14 @@ class Attention:
         return self.mixing.inputs[0] is not self.softmax.outputs[0]
 
     @property
+    def result(self) -> ir.Value:
+        """Once its heads are joined again."""
+        value = self.mixing.outputs[0]
+        while (node := queries.sole_consumer(value)) and node.op_type in ("Reshape", "Transpose"):
+            value = node.outputs[0]
+        return value
+
+    @property
     def nodes(self) -> tuple[ir.Node, ...]:
         return self.product, self.softmax, self.mixing
 

@@ -71,9 +71,10 @@ def _block_axes(
     scaled = [p for p in precisions if PRECISIONS[p].needs_scales]
     best = ladders[scaled[0]].knobs if ladders and scaled else {}
     possible = traits is None or ("attention" in traits and "quantized" not in traits)
-    has_blocks = block_knobs.BLOCKS.name in best if ladders else possible
+    knob = block_knobs.BLOCKS
+    has_blocks = knob.name in best if ladders else possible
     if scaled and has_blocks and dialect.quantization == "symmetric":
-        yield from block_knobs.axes(scaled, best, settled=not dialect.quantizes_halves)
+        yield from block_knobs.axes(scaled, dialect, traits, best.get(knob.name, knob.default))
 
 
 def all_graph_knobs(dialect: Dialect) -> list[Knob]:

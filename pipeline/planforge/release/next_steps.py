@@ -1,19 +1,17 @@
 """What a user could try for a faster or better proven release, from what this search saw."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 from planforge.accuracy.settings import LOSSES
 from planforge.backends.protocol import Layer
-from planforge.release import wording
+from planforge.release import attention_fusion, wording
 from planforge.routes.route import Route
 from planforge.runtime.manifest import GateResult
 from planforge.tuning.trials.results import Shortlist, Trial, Verdict
 
 _WORTH_A_WORD = 1.15  # as a speed-up
 _NARROW = 3.0  # times the loss that the limit allows
-_FUSED_ATTENTION = re.compile("mha|attention$", re.IGNORECASE)
 
 
 def next_steps(
@@ -33,10 +31,10 @@ def next_steps(
             f"{unproven[0].samples} samples are too few to prove the gate on "
             f"{wording.gate_name(unproven[0])}. Add samples to your data."
         )
-    if count := _unfused_attention(layers):
+    if (fusion := attention_fusion.read(layers)).unfused:
         yield (
-            f"Attention runs unfused in {count} places. Try a profile with fixed sizes, or export "
-            "the model with its eager attention."
+            f"{fusion.summary} Try `space=thorough`, a profile with fixed sizes, or exporting the "
+            "model with its eager attention."
         )
 
 
@@ -73,13 +71,3 @@ def _excess(gate: GateResult) -> float:
         return gate.value / gate.limit
     perfect = gate.reference or 1.0
     return (perfect - gate.value) / max(perfect - gate.limit, 1e-12)
-
-
-def _unfused_attention(layers: Sequence[Layer]) -> int:
-    """Softmax kernels within attention blocks, where the runtime names no fused kernel at all."""
-    if any(_FUSED_ATTENTION.search(layer.kind or layer.name) for layer in layers):
-        return 0
-    softmaxes = [x for x in layers if "softmax" in (x.kind or x.name).lower()]
-    # TensorRT 8.6 shows a whole compiled region as one layer, so nothing can be told of it.
-    count = sum("ForeignNode" not in layer.name for layer in softmaxes)
-    return count if count > 1 and any(re.search("att(n|ention)", x.name) for x in softmaxes) else 0

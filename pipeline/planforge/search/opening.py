@@ -17,7 +17,13 @@ def best_guess(evidence: Evidence, warm_start: Sequence[Route]) -> Step[Route]:
     # An earlier release may have had other knobs and values. What still exists is kept.
     warm = list(dict.fromkeys(space.change(route, {}) for route in warm_start))[:_WARM_ROUTES]
     guess, safe = space.first_guess, space.change(space.plain or space.baseline, {})
-    openings = [*warm, guess]
+    bold = []
+    if space.plain and not _same_precision(evidence, safe, guess):
+        # A lower precision takes a simulation first, and may fail. So the other guesses go ahead.
+        usual = space.step(guess, {name: space.values(safe)[name] for name in _switches(evidence)})
+        yield from evidence.measure([*warm, usual])
+        bold, guess = [guess] if evidence.passed(usual) else [], usual
+    openings = [*warm, *bold, guess]
     yield from evidence.measure([*openings, safe])
     if not (space.brief and evidence.passed(safe)):
         yield from evidence.measure([space.baseline])

@@ -26,6 +26,7 @@ class LazyLadders:
         self._compiles = job.target.host.info.dialect.compiles
         self._first_rungs: dict[str, int] = {}  # of the precisions that have been screened
         self._left_out: set[str] = set()
+        self._likeliest = "fp16"
         self.notes: list[str] = []  # why
         self.widest = self.space = self._resolve()
         self._brief, self._is_auto = self.space.brief and is_auto, is_auto
@@ -41,13 +42,16 @@ class LazyLadders:
                 self._leave_out(precision, why)
         self.space = self._resolve()
         if self._brief:
-            for precision, why in slow_precisions.find(self._context, self._precisions).items():
+            outlook = slow_precisions.find(self._context, self._precisions)
+            for precision, why in outlook.slow.items():
                 self._leave_out(precision, f"{why}. `space=thorough` tries it")
+            self._likeliest = outlook.likeliest
             self.space = self._resolve()
 
     def _resolve(self) -> Space:
         ladders = {p: ladder for p, ladder in self._ladders.items() if p not in self._left_out}
-        return self._context.job.target.resolve_space(self._traits, ladders, self._first_rungs)
+        target = self._context.job.target
+        return target.resolve_space(self._traits, ladders, self._first_rungs, self._likeliest)
 
     @property
     def _precisions(self) -> list[str]:

@@ -1,22 +1,31 @@
-"""The precisions that are known to gain nothing on this model, and so get no build."""
+"""What is known of the quantized precisions' speed on this model, before any build."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
 
 from planforge.graph import files, queries
+from planforge.graph.input_sizes import InputSizes
+from planforge.precision.quantization import block_rules, blocks
 from planforge.precision.registry import FLOATS, PRECISIONS
 from planforge.tuning.context import Context
 
 _FEW_ROWS = 64  # up to this many uses of a weight in a call, reading it takes longer than using it
-_HALF_SCALES = 19  # the first opset with Q/DQ on FP16
 
 
-def find(context: Context, precisions: Collection[str]) -> dict[str, str]:
-    """Each with the reason."""
+@dataclass(frozen=True)
+class Outlook:
+    slow: dict[str, str] = field(default_factory=dict)  # those that gain nothing, with the reason
+    likeliest: str = "fp16"
+
+
+def find(context: Context, precisions: Collection[str]) -> Outlook:
     quantized = [PRECISIONS[name] for name in precisions if name not in FLOATS]
     rewriter, found = context.writer.rewriter, {}
     total = sum(rewriter.statistics.work.values())
     if not (quantized and total):
-        return {}
+        return Outlook()
     model = files.load(context.job.export.graph)
     products = [node for node in model.graph if queries.op(node) in ("MatMul", "Gemm")]
     in_products = sum(rewriter.statistics.work.get(queries.name_of(n), 0) for n in products)
@@ -26,11 +35,26 @@ def find(context: Context, precisions: Collection[str]) -> dict[str, str]:
         for value in node.inputs[:2]
         if value is not None and value.const_value is not None
     )
-    per_call = in_products / rewriter.statistics.samples * context.workload.samples_per_call
+    calls = rewriter.statistics.samples / context.workload.samples_per_call
+    per_call = in_products / calls
     is_transformer = "attention" in context.job.export.facts().traits and in_products > total / 2
+    obstacle = _obstacle(context, model, calls) if is_transformer else ""
     for kind in quantized:
         if not kind.needs_scales and per_call > _FEW_ROWS * weights:
             found[kind.name] = "it shrinks only the weights, and they are not what takes the time"
-        elif kind.needs_scales and is_transformer and rewriter.dialect.max_opset < _HALF_SCALES:
-            found[kind.name] = "this runtime runs a quantized transformer slower than one in FP16"
-    return found
+        elif kind.needs_scales and obstacle and not rewriter.dialect.quantizes_halves:
+            found[kind.name] = obstacle
+    can_win = is_transformer and not obstacle and rewriter.dialect.compiles
+    return Outlook(found, "int8" if can_win else "fp16")
+
+
+def _obstacle(context: Context, model: ir.Model, calls: float) -> str:
+    found, sizes = blocks.find(model), InputSizes(model)
+    lengths = {sizes.of(block.attention.operands[2])[2] for block in found}
+    longest = [
+        profile.shapes[queries.name_of(source)].max[axis]
+        for source, axis in filter(None, map(sizes.sources.get, lengths))
+        for profile in context.template.profiles
+    ]
+    work = {name: count / calls for name, count in context.writer.rewriter.statistics.work.items()}
+    return block_rules.obstacle(found, work, max(longest, default=0))

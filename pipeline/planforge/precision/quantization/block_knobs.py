@@ -1,7 +1,8 @@
 """How a transformer's blocks are quantized, in INT8 and FP8 alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from planforge.backends.protocol import Dialect
 from planforge.routes.knob import ON_OFF, Knob
 from planforge.routes.space import Axis
 
@@ -23,9 +24,12 @@ RESIDUALS = Knob(
 )
 
 
-def axes(precisions: Sequence[str], best: Mapping[str, str], settled: bool) -> Iterator[Axis]:
-    """`settled` says that the other values are known to lose on this runtime."""
-    first, when = best.get(BLOCKS.name, BLOCKS.default), {"precision": tuple(precisions)}
-    yield Axis(BLOCKS, BLOCKS.values, first, first, when, seldom_pays=settled)
+def axes(
+    precisions: Sequence[str], dialect: Dialect, traits: Collection[str] | None, first: str
+) -> Iterator[Axis]:
+    when = {"precision": tuple(precisions)}
+    has_more = traits is None or "conv" in traits or first == "none"
+    values = BLOCKS.values if has_more else BLOCKS.values[:2]
+    yield Axis(BLOCKS, values, first, first, when, seldom_pays=not dialect.quantizes_halves)
     whole = when | {BLOCKS.name: ("whole",)}
     yield Axis(RESIDUALS, RESIDUALS.values, "off", "off", whole, seldom_pays=True)

@@ -7,7 +7,7 @@ import jinja2
 
 from planforge.backends.protocol import Layer
 from planforge.precision.sensitivity.ladder import Ladder
-from planforge.release import findings, rebuilds, wording
+from planforge.release import attention_fusion, findings, rebuilds, wording
 from planforge.release.report import charts
 from planforge.release.report.layers import is_fused, node_rows, telling_ladder
 from planforge.routes.route import Route
@@ -42,6 +42,7 @@ def render(
         "gate_name": wording.gate_name,
         "plain_name": wording.plain_name,
         "log": math.log,
+        "attention_fusion": attention_fusion.read,
     }
     environment.tests["fused"] = is_fused
     simulated, ladder = telling_ladder(manifest, ladders)

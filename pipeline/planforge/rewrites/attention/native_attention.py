@@ -1,7 +1,8 @@
+import numpy as np
 import onnx_ir as ir
 
 from planforge.backends.protocol import Dialect
-from planforge.graph import attention
+from planforge.graph import attention, bounds
 from planforge.graph.attention import Attention
 from planforge.graph.edit import Editor
 from planforge.graph.input_sizes import InputSizes
@@ -35,7 +36,10 @@ def _fits(found: Attention, sizes: InputSizes) -> bool:
         return False
     if found.masking and not (found.mask and sizes.covers(found.product.outputs[0], found.mask)):
         return False
-    return found.operands[0].dtype in _FLOATS
+    # Where a whole row is minus infinity the op gives zeros, as only a guarded softmax does.
+    finite = found.mask is None or attention.leaves_finite(found.mask, bounds.Analysis())
+    guarded = found.is_guarded or attention.nan_guard(found.result) is not None
+    return (finite or guarded) and found.operands[0].dtype in _FLOATS
 
 
 def _replace(editor: Editor, found: Attention) -> None:
@@ -44,12 +48,25 @@ def _replace(editor: Editor, found: Attention) -> None:
     if order != (0, 1, 2, 3):
         source = editor.before(mixing, "Transpose", source, dtype=query.dtype, perm=list(order))
     if mask is not None:
-        mask = _for_every_pair(editor, mixing, mask, query, source)
+        mask = _for_every_pair(editor, mixing, _above_lowest(editor, mixing, mask), query, source)
     operands = [query, source, value, *filter(None, [mask])]
     result = editor.before(mixing, "Attention", *operands, dtype=query.dtype, scale=found.scale)
     if attention.needs_guard(found):
         result = attention.zero_nans(editor, mixing, result)
     editor.supersede(mixing.outputs[0], result)
+
+
+def _above_lowest(editor: Editor, anchor: ir.Node, mask: ir.Value) -> ir.Value:
+    """A runtime may take the lowest number for minus infinity."""
+    dtype = mask.dtype
+    if dtype is None or bounds.Analysis().of(mask)[0] > dtype.min:
+        return mask
+    lowest, raised = (
+        editor.constant("lowest", np.array(float(dtype.min) * share, dtype.numpy()))
+        for share in (1, 0.5)
+    )
+    test = editor.before(anchor, "Equal", mask, lowest, dtype=ir.DataType.BOOL)
+    return editor.before(anchor, "Where", test, raised, mask, dtype=dtype)
 
 
 def _for_every_pair(

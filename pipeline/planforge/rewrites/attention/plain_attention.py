@@ -1,3 +1,5 @@
+import onnx_ir as ir
+
 from planforge.graph import attention
 from planforge.graph.edit import Editor
 from planforge.rewrites.rewrite import ON_GPUS, Rewrite
@@ -16,10 +18,15 @@ class PlainAttention(Rewrite):
         for found in attention.find(editor.model):
             attention.transpose_once(editor, found)
             found = attention.add_the_mask(editor, found)
-            mixing, weights = found.mixing, found.softmax.outputs[0]
-            if attention.needs_guard(found):
-                result = editor.before(mixing, "MatMul", weights, mixing.inputs[1])
-                result.type, result.shape = mixing.outputs[0].type, mixing.outputs[0].shape
-                editor.supersede(mixing.outputs[0], attention.zero_nans(editor, mixing, result))
-            else:
-                mixing.replace_input_with(0, weights)
+            needs_guard = attention.needs_guard(found)
+            found.mixing.replace_input_with(0, found.softmax.outputs[0])
+            if needs_guard:
+                _guard(editor, found.result)
+
+
+def _guard(editor: Editor, result: ir.Value) -> None:
+    node = result.producer()
+    assert node is not None
+    copy = editor.before(node, node.op_type, *node.inputs, dtype=result.dtype, **node.attributes)
+    copy.shape = result.shape
+    editor.supersede(result, attention.zero_nans(editor, node, copy))

@@ -41,9 +41,9 @@ class LeanShapes(Rewrite):
         for lookup in lookups:
             mask_lookups.replace(editor, lookup)
         for node in nodes:
-            if queries.op(node) in ("Expand", "Reshape") and node.outputs[0].shape:
-                if sizes.of(node.outputs[0]) == sizes.of(queries.present_inputs(node)[0]):
-                    _skip(node)
+            shape = sizes.of(node.outputs[0]) if queries.op(node) in ("Expand", "Reshape") else []
+            if shape and shape == sizes.of(queries.present_inputs(node)[0]):
+                _skip(node)
 
 
 def _changes_nothing(node: ir.Node) -> bool:

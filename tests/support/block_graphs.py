@@ -1,0 +1,89 @@
+"""Stacks of transformer blocks, in the spellings of PyTorch's exporters."""
+
+import numpy as np
+
+from support import graphs
+
+_SWAP = "Transpose<perm=[0,2,1,3]>"
+_TURN = f"k{{i}} = {_SWAP}(k_split{{i}})"
+_GUARD = "raw{i} = Softmax(masked{i})  nan{i} = IsNaN(raw{i})  p{i} = Where(nan{i}, zero, raw{i})"
+_SCALE_FIRST = """small_q{i} = Mul(q{i}, root_scale)  small_k{i} = Mul(keys{i}, root_scale)
+    scores{i} = MatMul(small_q{i}, small_k{i})"""
+_EAGER = f"""{_TURN}  keys{{i}} = Transpose<perm=[0,1,3,2]>(k{{i}})
+    scores{{i}} = MatMul(q{{i}}, keys{{i}})  scaled{{i}} = Mul(scores{{i}}, scale)"""
+SPELLINGS = {
+    "eager": f"""{_EAGER}  mask{{i}} = Where(keep, zero, lowest)
+        masked{{i}} = Add(scaled{{i}}, mask{{i}})  p{{i}} = Softmax(masked{{i}})""",
+    "masked_fill": f"""{_EAGER}  drop{{i}} = Not(keep)
+        masked{{i}} = Where(drop{{i}}, lowest, scaled{{i}})  p{{i}} = Softmax(masked{{i}})""",
+    "legacy_sdpa": f"""keys{{i}} = Transpose<perm=[0,2,3,1]>(k_split{{i}})  {_SCALE_FIRST}
+        mask{{i}} = Where(keep, zero, endless)  masked{{i}} = Add(scores{{i}}, mask{{i}})
+        {_GUARD}""",
+    "dynamo_sdpa": f"""{_TURN}  merged{{i}} = Reshape(k{{i}}, together)
+        turned{{i}} = Transpose<perm=[0,2,1]>(merged{{i}})  keys{{i}} = Reshape(turned{{i}}, apart)
+        {_SCALE_FIRST}  mask{{i}} = Where(keep, zero, lowest)
+        masked{{i}} = Add(scores{{i}}, mask{{i}})  {_GUARD}""",
+}
+
+
+def _linear(name, source):
+    return f"{name}_product = MatMul({source}, w_{name})  {name} = Add({name}_product, b_{name})"
+
+
+def _block(i, spelling, pre_norm):
+    def branch(name, source, body, result):
+        norm = "LayerNormalization({}, gain, shift)"
+        if pre_norm:
+            return f"{name}_in = {norm.format(source)}  {body}  {result} = Add({name}, {source})"
+        body = body.replace(f"({name}_in,", f"({source},")
+        return (
+            f"{body}  {name}_sum = Add({name}, {source})  {result} = {norm.format(name + '_sum')}"
+        )
+
+    projections = " ".join(
+        f"{_linear(f'{p}_all{i}', f'out{i}_in')}  {p}_split{i} = Reshape({p}_all{i}, by_head)"
+        for p in "qkv"
+    )
+    attention = f"""{projections}  q{i} = {_SWAP}(q_split{i})  v{i} = {_SWAP}(v_split{i})
+        {SPELLINGS[spelling].format(i=i)}  mixed{i} = MatMul(p{i}, v{i})
+        back{i} = {_SWAP}(mixed{i})  joined{i} = Reshape(back{i}, whole)
+        {_linear(f"out{i}", f"joined{i}")}"""
+    forward = f"""{_linear(f"up{i}", f"down{i}_in")}  active{i} = Relu(up{i})
+        {_linear(f"down{i}", f"active{i}")}"""
+    first = branch(f"out{i}", f"x{i}", attention, f"middle{i}")
+    return f"{first}  {branch(f'down{i}', f'middle{i}', forward, f'x{i + 1}')}"
+
+
+def encoder(spelling="eager", blocks=2, width=64, head=32, length=12, pre_norm=True):
+    """Its head reads the first token. `length` is a number or a name."""
+    names = [f"{n}{i}" for i in range(blocks) for n in "q_all k_all v_all out up down".split()]
+    weights = {}
+    for seed, name in enumerate(names):
+        weights[f"w_{name}"] = graphs.normal(width, width, seed=seed, scale=width**-0.5)
+        weights[f"b_{name}"] = graphs.normal(width, seed=seed, scale=0.1)
+    return graphs.model(
+        f"""g (int64[N,{length}] input_ids, int64[N,{length}] attention_mask) => (float[N,16] y) {{
+            x0 = Gather(table, input_ids)
+            real = Cast<to=9>(attention_mask)  keep = Unsqueeze(real, middle)
+            n = Shape<end=1>(input_ids)  s = Shape<start=1>(input_ids)
+            by_head = Concat<axis=0>(n, s, rest, head)  whole = Concat<axis=0>(n, s, rest)
+            together = Concat<axis=0>(rest, s, head)  apart = Concat<axis=0>(n, heads, head, s)
+            {" ".join(_block(i, spelling, pre_norm) for i in range(blocks))}
+            first = Gather<axis=1>(x{blocks}, nil)  y = MatMul(first, w_head)
+        }}""",
+        **weights,
+        table=graphs.normal(50, width),
+        w_head=graphs.normal(width, 16, scale=width**-0.5),
+        gain=np.where(np.arange(width) == 3, 6.0, 1.0),  # an outlier, for smoothing to move
+        shift=graphs.normal(width, scale=0.1),
+        middle=[1, 2],
+        rest=[-1],
+        head=[head],
+        heads=[width // head],
+        nil=0,
+        zero=0.0,
+        scale=head**-0.5,
+        root_scale=head**-0.25,
+        lowest=np.finfo(np.float32).min,
+        endless=-np.inf,
+    )
