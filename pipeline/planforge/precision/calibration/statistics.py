@@ -24,6 +24,8 @@ class Statistics:
     histograms: Arrays = field(default_factory=dict)
     extremes: Arrays = field(default_factory=dict)
     moments: Arrays = field(default_factory=dict)
+    # Each channel's magnitudes, for the inputs of matrix products, which smoothing rescales.
+    channel_histograms: Arrays = field(default_factory=dict)
 
     def range(self, name: str, method: str, unsigned: bool) -> tuple[float, float]:
         """The lowest and highest value to keep. Zero is always within them."""
@@ -40,18 +42,25 @@ class Statistics:
     @staticmethod
     def read(folder: Path) -> "Statistics":
         with (folder / "histograms.bin").open("rb") as stream:
-            sparse, extremes, moments = frames.read(stream)[1]
+            sparse, extremes, moments, by_channel = frames.read(stream)[1]
         histograms = {name: _dense(*pairs) for name, pairs in sparse.items()}
         plain = records.read(Statistics, folder / "statistics.json")
-        return replace(plain, histograms=histograms, extremes=extremes, moments=moments)
+        return replace(
+            plain,
+            histograms=histograms,
+            extremes=extremes,
+            moments=moments,
+            channel_histograms=by_channel,
+        )
 
     def write(self, folder: Path) -> None:
-        records.write(
-            folder / "statistics.json", replace(self, histograms={}, extremes={}, moments={})
-        )
+        plain = Statistics(self.samples, self.peaks, self.ignored, self.work)
+        records.write(folder / "statistics.json", plain)
         sparse = {n: np.stack([np.flatnonzero(c), c[c > 0]]) for n, c in self.histograms.items()}
         with (folder / "histograms.bin").open("wb") as stream:
-            frames.write(stream, None, [sparse, self.extremes, self.moments])
+            frames.write(
+                stream, None, [sparse, self.extremes, self.moments, self.channel_histograms]
+            )
 
 
 def _dense(bins: Array, counts: Array) -> Array:
