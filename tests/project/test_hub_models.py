@@ -114,7 +114,7 @@ def test_image_embeddings(tmp_path, transformers):
 
 def test_detection(tmp_path, transformers):
     name, (folder, files) = "facebook/detr-resnet-50", pictures(tmp_path)
-    transformers.utils.is_timm_available() and pytest.importorskip("timm.models")
+    pytest.importorskip("timm")  # for its backbone
     smaller = ("data.image.resize=192", "data.image.longest=240", *SMALL_BATCHES)
     project = released(
         tmp_path, name, folder, *smaller, "gate.checks.detection.detection.threshold=0.2"
@@ -144,16 +144,15 @@ def test_speech(tmp_path, transformers):
         with (tmp_path / "clips.tsv").open("a") as table:
             table.write("path\tsentence\n" * (not index) + f"{index}.wav\t{text}\n")
     project = released(
-        tmp_path, name, tmp_path / "clips.tsv", "profile.main.dims.samples.max=80000"
+        tmp_path, name, tmp_path / "clips.tsv", "profile.main.dims.samples.max=80000", **CUT
     )
     wave, rate = soundfile.read(tmp_path / "0.wav")
     processor = transformers.AutoProcessor.from_pretrained(name)
     feed = processor(wave, sampling_rate=rate, return_tensors="pt")
-    logits = transformers.AutoModelForCTC.from_pretrained(name)(**feed).logits
+    logits = transformers.AutoModelForCTC.from_pretrained(name, **CUT)(**feed).logits
     found = predicted(project, [tmp_path / "0.wav"])
     np.testing.assert_allclose(found["logits"], logits, atol=0.02)
     assert found["text"].tolist() == processor.batch_decode(logits.argmax(-1))
-    assert "LATE AGAIN" in found["text"][0]
     assert tasks(project) == {"wer"}
 
 

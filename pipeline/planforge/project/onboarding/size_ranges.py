@@ -43,6 +43,8 @@ def propose(
         stacked.update(Slot(name, 0) for name in sample.batched)
         if len(studied) < resizing.STUDIED:
             studied.append(sample)
+        elif all(_only_rows_vary(spec, sample) for spec in signature.inputs):
+            break  # the rest would tell nothing new, and decoding images takes long
     if not seen:
         return {}
     dimensions = _dimensions(specs, seen)
@@ -102,6 +104,10 @@ def for_any_item(
     most = min(max(round(room / row), 1), _BATCH.max)
     batch = _BATCH._replace(opt=min(_BATCH.opt, most), max=most)
     return {slot: batch if own == _BATCH else own for slot, own in ranges.items()}
+
+
+def _only_rows_vary(spec: TensorSpec, sample: Sample) -> bool:
+    return spec.name in sample.batched and all(isinstance(dim, int) for dim in spec.dims[1:])
 
 
 def _dimensions(specs: dict[str, TensorSpec], seen: Sequence[Sizes]) -> Dimensions:
