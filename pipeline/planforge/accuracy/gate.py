@@ -119,6 +119,11 @@ class Gate:
         must stay near what the same engine showed on real samples.
         """
         values = {(score.check, score.output): score.value or 0.0 for score in scores}
+        # A corner's lone score may be near zero, where any error would look large.
+        lone = {c.settings.output for c in self.checks if c.settings.metric == "scores"}
+        scales = {
+            score.output: score.scale for score in scores if score.scale and score.output in lone
+        }
         kept, worst = [], {}
         for check in self.checks:
             settings, is_detection = check.settings, check.settings.metric in DETECTORS
@@ -128,6 +133,7 @@ class Gate:
                 if check.drift == "worst":  # it comes before the median, which shares its limit
                     worst[settings.output] = max(least, 3 * shown)
                 settings = replace(settings, limit=worst[settings.output])
+                check = replace(check, least_scale=scales.get(str(settings.output), 0.0))
             elif is_detection:
                 settings = replace(
                     settings, metric="detection", limit=None, floor=_CORNER_DETECTION_FLOOR

@@ -79,10 +79,15 @@ class RelativeErrors:
         if len(self._rows) == _SAMPLES_TO_TELL:  # most outputs have no small channels
             self._sums = {axis: sums for axis, sums in self._sums.items() if _small_parts(sums)}
 
-    def values(self) -> Array:
+    @property
+    def typical_scale(self) -> float:
+        return float(np.median([scale for _, scale, _ in self._rows] or [0]))
+
+    def values(self, least_scale: float = 0.0) -> Array:
         errors, scales, of_huge = np.array(self._rows).T
         parts = [part for sums in self._sums.values() for part in _small_parts(sums)]
-        return np.asarray(np.max([against_typical(errors, scales), of_huge, *parts], axis=0))
+        whole = against_typical(errors, scales, max(least_scale, 1e-12))
+        return np.asarray(np.max([whole, of_huge, *parts], axis=0))
 
 
 def _by_channel(terms: tuple[Array, ...], axis: int) -> Array:

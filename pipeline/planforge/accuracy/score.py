@@ -37,6 +37,7 @@ class Check:
     outside: tuple[str, ...] = ()  # slices that other checks cover
     # The axes, from the end, that are known to run over tokens, pixels or detections.
     positions: tuple[int, ...] = ()
+    least_scale: float = 0.0  # a drift is measured against at least this size of the reference
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Score:
     note: str = ""
     interval: tuple[float, ...] | None = None  # one-sided 95% bounds, paired with the reference
     reference: float | None = None  # FP32's score, where that is not 1 by definition
+    scale: float = 0.0  # of a relative error: the size of a typical sample's reference
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,9 @@ class WorstSample(Scorer):
         return None if bound.outside and not counted.any() else counted
 
     def _values(self) -> Array:
-        return np.array(self._losses) if self._loss else self._relative.values()
+        return (
+            np.array(self._losses) if self._loss else self._relative.values(self.bound.least_scale)
+        )
 
     def scores(self) -> list[Score]:
         return self.scores_for(self.bound)
@@ -77,4 +79,5 @@ class WorstSample(Scorer):
         if check.drift == "median" or check.settings.metric == "median_relative":
             value, note = float(np.median(values[list(distinct.values())])), ""
             metric = metric if self._loss else "median_relative"
-        return [Score(check.name, metric, self.output, value, len(distinct), note)]
+        scale = self._relative.typical_scale
+        return [Score(check.name, metric, self.output, value, len(distinct), note, scale=scale)]

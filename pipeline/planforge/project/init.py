@@ -17,7 +17,7 @@ from planforge.errors import PlanforgeError
 from planforge.project import commands
 from planforge.project.composing import Project
 from planforge.project.onboarding import hub_overrides
-from planforge.project.onboarding.findings import Findings
+from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_files import ModelFiles
 from planforge.project.onboarding.own_configs import OwnConfigs
 from planforge.project.workspace import Workspace
@@ -73,7 +73,7 @@ class Init:
         shutil.copytree(template / "conf", draft / "conf", copy_function=shutil.copyfile)
         for name in ("dvc.yaml", "params.yaml"):
             shutil.copyfile(template / name, draft / name)
-        own = OwnConfigs(self.folder, draft, self.overrides, Findings(self.note))
+        own = OwnConfigs(self.folder, draft, self.overrides, Drafted(self.note))
         groups = own.write(files, self.data, draft.with_name("downloads")) | self.overrides.groups
         settings = Composer(draft / "conf").settings(replace(self.overrides, groups=groups))
         if settings.data.path and (template / settings.data.path).is_relative_to(

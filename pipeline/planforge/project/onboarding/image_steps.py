@@ -10,7 +10,7 @@ from planforge import user_code
 from planforge.errors import PlanforgeError
 from planforge.processing.images import ImageEncoder
 from planforge.processing.settings import ImageSettings
-from planforge.project.onboarding.findings import Findings
+from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_files import ModelFiles, is_installed
 from planforge.shapes.signature import Signature, TensorSpec
 
@@ -34,7 +34,7 @@ def of_timm(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def of_transformers(files: ModelFiles, found: Findings) -> dict[str, Any] | None:
+def of_transformers(files: ModelFiles, found: Drafted) -> dict[str, Any] | None:
     """The same keys mean different things to different processors, so each reading is tried."""
     config = files.json("preprocessor_config.json")
     if not config.keys() & {"size", "image_mean", "image_processor_type"}:

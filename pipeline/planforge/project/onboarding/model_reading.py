@@ -15,7 +15,7 @@ from planforge.graph import files as graph_files
 from planforge.io import records
 from planforge.locating import Locate
 from planforge.project.onboarding import image_steps, text_steps
-from planforge.project.onboarding.findings import Findings
+from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_files import ModelFiles
 from planforge.shapes.signature import Signature
 from planforge.sources import onnx_file
@@ -36,7 +36,7 @@ class ReadModel:
 class ModelReader:
     files: ModelFiles
     given: Mapping[str, Any]  # the overrides of `model`
-    found: Findings
+    found: Drafted
     spell: text_steps.Spell
     locate: Locate
     scratch: Path

@@ -18,7 +18,7 @@ from planforge.data.settings import ColumnSettings, DataSettings
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.graph.reference import Reference
 from planforge.project.onboarding import box_labels, proposal, size_ranges, task_choice
-from planforge.project.onboarding.findings import Findings
+from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_files import ModelFiles
 from planforge.project.onboarding.model_reading import ModelReader, ReadModel, read_graph
 from planforge.shapes.signature import Signature
@@ -33,7 +33,7 @@ class OwnConfigs:
     project: Path
     draft: Path  # where its files are written first
     overrides: Overrides
-    found: Findings
+    found: Drafted
 
     def __post_init__(self) -> None:
         self.groups: dict[str, str] = {}

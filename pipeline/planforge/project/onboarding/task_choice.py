@@ -18,7 +18,7 @@ from planforge.graph import heads
 from planforge.graph.reference import Reference
 from planforge.processing import box_layouts, decoding
 from planforge.processing.slicing import cut
-from planforge.project.onboarding.findings import Findings
+from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_reading import ModelReader, ReadModel
 from planforge.shapes.signature import Signature
 from planforge.sources.settings import NmsSettings
@@ -93,7 +93,7 @@ def _by_outputs(signature: Signature) -> Checks:
     return proposed
 
 
-def _adopt_yolo(found: Findings, model: ReadModel, layout: box_layouts.KnownLayout) -> bool:
+def _adopt_yolo(found: Drafted, model: ReadModel, layout: box_layouts.KnownLayout) -> bool:
     """A model of poses has the same shapes, so its scores must look like probabilities."""
     metadata, spec = model.metadata or {}, model.signature.inputs[0]
     if metadata.get("task", "detect") != "detect" or len(spec.dims) != 4 or not model.graph:

@@ -9,7 +9,7 @@ from planforge import user_code
 from planforge.data.formats import tokenizing
 from planforge.data.settings import VOCABULARY_CONFIG
 from planforge.errors import PlanforgeError
-from planforge.project.onboarding.findings import Findings
+from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_files import ModelFiles, is_installed
 
 _CONVERTED = "tokenizer.json"
@@ -30,7 +30,7 @@ _POOLINGS = (
 Spell = Callable[[Path], str]  # a local path as the config has it
 
 
-def tokenizer(files: ModelFiles, found: Findings, spell: Spell, ask_library: bool) -> None:
+def tokenizer(files: ModelFiles, found: Drafted, spell: Spell, ask_library: bool) -> None:
     """With `ask_library`, the file must tokenize as Transformers does, which may amend it."""
     name = "tokenizer.json" if "tokenizer.json" in files.files else None
     if not name and {"vocab.txt", VOCABULARY_CONFIG} <= set(files.files):

@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass
-class Findings:
+class Drafted:
     note: Callable[[str], None]
     model: dict[str, Any] = field(default_factory=dict)
     data: dict[str, Any] = field(default_factory=dict)
