@@ -62,11 +62,13 @@ def test_coco_and_yolo_labels_land_on_the_letterboxed_image(tmp_path):
         assert label["classes"] == [kind for kind, _ in objects]
         wanted = np.array([box for _, box in objects]) / 2 + [0, 12, 0, 12]
         np.testing.assert_allclose(label["boxes"], wanted, atol=1e-6)
+    assert labels(drawn_shapes.save_samples(tmp_path / "sets/train", 2).parent, ".") == yolo
     (tmp_path / "y/labels/1.txt").write_text("0 40 40 10 10\n")
     with pytest.raises(PlanforgeError, match=r"1\.txt, line 1 .* fractions of the image"):
         labels(tmp_path / "y", "labels")
     content = json.loads((tmp_path / "c/instances.json").read_text())
     content["categories"][0]["name"] = "sqare"
+    content["categories"].insert(0, {"id": 0, "name": "unused"})
     (tmp_path / "c/instances.json").write_text(json.dumps(content))
     with pytest.raises(PlanforgeError, match="did you mean square"):
         labels(tmp_path / "c", "instances.json")

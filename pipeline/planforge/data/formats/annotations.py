@@ -22,9 +22,7 @@ class Annotations:
         self._coco = None if path.is_dir() else _read_coco(path, classes)
         texts = listing.visible(path) if path.is_dir() else []
         self._texts = {
-            _parts(f.relative_to(path).with_suffix("").as_posix()): f
-            for f in texts
-            if f.suffix.lower() == ".txt"
+            _yolo_key(f.relative_to(path)): f for f in texts if f.suffix.lower() == ".txt"
         }
 
     def check_any_fits(self, images: Sequence[Path]) -> None:
@@ -52,7 +50,7 @@ class Annotations:
     def _entry(self, image: Path) -> Path | list[_Object] | None:
         """By the longest end of the image's path that the labels have."""
         entries = self._texts if self._coco is None else self._coco
-        parts = _parts((image.with_suffix("") if self._coco is None else image).as_posix())
+        parts = _yolo_key(image) if self._coco is None else _parts(image.as_posix())
         ends = (parts[start:] for start in range(len(parts)))
         return next((entries[end] for end in ends if end in entries), None)
 
@@ -81,6 +79,12 @@ def _parts(name: str) -> tuple[str, ...]:
     return PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/")).parts
 
 
+def _yolo_key(file: Path) -> tuple[str, ...]:
+    """Equal for `train/images/a.jpg` and `train/labels/a.txt`."""
+    *folders, stem = _parts(file.with_suffix("").as_posix())
+    return (*(name for name in folders if name not in ("images", "labels")), stem)
+
+
 def _load(path: Path) -> Any:
     with text_files.open_text(path) as stream:
         return json.load(stream)
@@ -96,7 +100,7 @@ def is_coco(path: Path) -> bool:
 def _read_coco(path: Path, classes: Sequence[str]) -> dict[tuple[str, ...], list[_Object]]:
     try:
         content = _load(path)
-        places = _class_places(path, content["categories"], classes)
+        places = _class_places(path, content, classes)
         objects: dict[Any, list[_Object]] = {image["id"]: [] for image in content["images"]}
         for one in content["annotations"]:
             x, y, width, height = map(float, one["bbox"])
@@ -114,11 +118,13 @@ def _read_coco(path: Path, classes: Sequence[str]) -> dict[tuple[str, ...], list
         ) from None
 
 
-def _class_places(path: Path, categories: list[Any], classes: Sequence[str]) -> dict[Any, int]:
+def _class_places(path: Path, content: Any, classes: Sequence[str]) -> dict[Any, int]:
     """By name. Without the model's names, in the order of their ids, as Ultralytics has them."""
+    categories, used = content["categories"], {a["category_id"] for a in content["annotations"]}
     if not classes:
         return {one: place for place, one in enumerate(sorted(c["id"] for c in categories))}
     places = {name.casefold(): place for place, name in enumerate(classes)}
+    categories = [one for one in categories if one["id"] in used]  # some tools add a parent
     for name in (one["name"] for one in categories):
         if name.casefold() not in places:
             problem = f"{path.name} has the category {name!r}, which is not in the list."
