@@ -19,6 +19,7 @@ from planforge.shapes.signature import Signature
 _MEDIAN_DRIFT_LIMIT = 0.35
 _CORNER_DETECTION_FLOOR = 0.6  # a corner may hold just a few detections
 _CORNER_DETECTION_DRIFT = 0.1
+_UNSURE_DRIFT = 0.35
 
 
 @dataclass(frozen=True)
@@ -119,10 +120,15 @@ class Gate:
         must stay near what the same engine showed on real samples.
         """
         values = {(score.check, score.output): score.value or 0.0 for score in scores}
-        # A corner's lone score may be near zero, where any error would look large.
-        lone = {c.settings.output for c in self.checks if c.settings.metric == "scores"}
+        unsure = {
+            output
+            for check in self.checks
+            if TASKS.get(str(check.settings.metric), Task).unsure_at_corners
+            for output, _ in checks.parts_of(check.settings)
+        }
+        # Their scores are near zero there, where any error would look large.
         scales = {
-            score.output: score.scale for score in scores if score.scale and score.output in lone
+            score.output: score.scale for score in scores if score.scale and score.output in unsure
         }
         kept, worst = [], {}
         for check in self.checks:
@@ -130,8 +136,9 @@ class Gate:
             if check.drift:
                 least = _CORNER_DETECTION_DRIFT if is_detection else checks.RELATIVE_LIMIT
                 shown = values.get((check.name, str(settings.output)), 0.0)
+                widened = min(6 * shown, _UNSURE_DRIFT) if settings.output in unsure else 0.0
                 if check.drift == "worst":  # it comes before the median, which shares its limit
-                    worst[settings.output] = max(least, 3 * shown)
+                    worst[settings.output] = max(least, 3 * shown, widened)
                 settings = replace(settings, limit=worst[settings.output])
                 check = replace(check, least_scale=scales.get(str(settings.output), 0.0))
             elif is_detection:

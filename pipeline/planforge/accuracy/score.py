@@ -92,6 +92,8 @@ class Task(Scorer):
     limit: ClassVar[float | None]
     labelled_limit: ClassVar[float | None] = None  # in its place, where there are labels
     floor: ClassVar[float | None] = None  # by default, the least score
+    # Cut or stretched to a profile's corner, a sample is nonsense that the model is unsure of.
+    unsure_at_corners: ClassVar[bool] = False
     answer: ClassVar[str | None] = None  # how `predict` reads the outputs: a key of READERS
     reads: ClassVar[tuple[str, ...]] = ("slice",)  # besides `output`, `limit` and `floor`
 

@@ -14,6 +14,7 @@ class Scores(Task):
     """Spearman's correlation with FP32's scores over the samples; the mean, if there are several"""
 
     metric, limit, reads, answer = "scores", 0.98, ("slice", "activation"), "scores"
+    unsure_at_corners = True
 
     @staticmethod
     def propose(signature: Signature) -> list[CheckSettings]:

@@ -21,6 +21,7 @@ class Entities(Task):
 
     metric, limit, labelled_limit = "entities", 0.93, 0.99
     reads, answer = ("names",), "classes"
+    unsure_at_corners = True
 
     @staticmethod
     def suits(signature: Signature) -> bool:
@@ -82,6 +83,7 @@ class Answers(Task):
     """SQuAD's F1 between the tokens of the engine's answer and of FP32's"""
 
     metric, limit, reads, answer = "answers", 0.93, ("end",), "answer"
+    unsure_at_corners = True
 
     @staticmethod
     def propose(signature: Signature) -> list[CheckSettings]:

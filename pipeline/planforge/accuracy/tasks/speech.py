@@ -15,6 +15,7 @@ class WordErrors(Task):
 
     metric, limit, labelled_limit = "wer", 0.95, 0.99
     reads, answer = ("names", "blank"), "transcript"
+    unsure_at_corners = True
 
     @staticmethod
     def suits(signature: Signature) -> bool:
