@@ -50,7 +50,7 @@ class Case:
     model: object = lambda x: x
     maskable: bool = True
     label: object = lambda index, outputs: index % 9
-    rest: object = lambda x: {}  # further outputs, which stay right
+    rest: object = lambda y: {}  # further outputs of the same layer
 
 
 DETECTION = DetectionSettings("y", "y", None, None, "..., :4", "..., 4:", activation="none")
@@ -77,7 +77,7 @@ GATES = {
         label=true_boxes,
     ),
     "entities": Case({"entities": CheckSettings(names=TAGS)}, model=sequence),
-    "answers": Case({"answers": CheckSettings(output="y")}, rest=lambda x: {"end_logits": x}),
+    "answers": Case({"answers": CheckSettings(output="y")}, rest=lambda y: {"end_logits": y}),
     "scores": Case({"scores": CheckSettings()}),
     "miou": Case({"miou": CheckSettings(axis=-1)}, model=sequence),
     "psnr": Case({"psnr": CheckSettings()}, model=sequence),
@@ -147,13 +147,15 @@ def passes(case, precision, mutation=None):
         y = model(feed["x"] + NOISE[precision] * np.sin(1e4 * feed["x"]))
         if mutation:
             mutation(y, np.array_equal(feed["x"], x[:BATCH]))
-        return {case.output: y} | case.rest(feed["x"])
+        return {case.output: y} | case.rest(y)
 
     def batch(start, size):
         part = x[start : start + size]
         outputs = enumerate(model(part), start)
         rows = tuple(Row(f"row {i}", case.label(i, y), str(i // 4)) for i, y in outputs)
-        return Sample({"x": part}, rows, expected={case.output: model(part)} | case.rest(part))
+        return Sample(
+            {"x": part}, rows, expected={case.output: model(part)} | case.rest(model(part))
+        )
 
     outputs = batch(0, 1).expected
     specs = tuple(TensorSpec(name, "float32", ("N", *y.shape[1:])) for name, y in outputs.items())

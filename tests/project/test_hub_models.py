@@ -117,7 +117,7 @@ def test_detection(tmp_path, transformers):
     pytest.importorskip("timm")  # for its backbone
     smaller = ("data.image.resize=192", "data.image.longest=240", *SMALL_BATCHES)
     project = released(
-        tmp_path, name, folder, *smaller, "gate.checks.detection.detection.threshold=0.2"
+        tmp_path, name, folder, *smaller, "gate.checks.detection.detection.threshold=0.05"
     )
     size = {"shortest_edge": 192, "longest_edge": 240}
     processor = transformers.AutoImageProcessor.from_pretrained(name, size=size)
@@ -127,7 +127,7 @@ def test_detection(tmp_path, transformers):
     )
     for row, image in enumerate(map(Image.open, files)):
         outputs = model(**processor(image, return_tensors="pt"))
-        [wanted] = processor.post_process_object_detection(outputs, 0.2, [image.size[::-1]])
+        [wanted] = processor.post_process_object_detection(outputs, 0.05, [image.size[::-1]])
         order, count = wanted["scores"].argsort(descending=True), found["count"][row]
         assert found["labels"][row, :count].tolist() == wanted["labels"][order].tolist()
         inside = wanted["boxes"][order].numpy().clip(0, image.size * 2)
