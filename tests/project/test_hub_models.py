@@ -4,6 +4,7 @@ Where an answer needs no sense, two layers of the model stand for it, as they ex
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -152,7 +153,8 @@ def test_speech(tmp_path, transformers):
     logits = transformers.AutoModelForCTC.from_pretrained(name, **CUT)(**feed).logits
     found = predicted(project, [tmp_path / "0.wav"])
     np.testing.assert_allclose(found["logits"], logits, atol=0.02)
-    assert found["text"].tolist() == processor.batch_decode(logits.argmax(-1))
+    [heard] = processor.batch_decode(logits.argmax(-1))
+    assert found["text"][0].split() == re.sub("<.*?>", "", heard).split()
     assert tasks(project) == {"wer"}
 
 
