@@ -8,10 +8,11 @@ from pathlib import Path
 from planforge.errors import PlanforgeError
 from planforge.search.strategies import NAMES
 
-from . import claims, gains, replay
+from . import claims, gains, parallel, replay
 
 # Develop on seeds from 0, with --first-seed, so that these stay unseen.
 _FIRST_SEED = 1_000_000
+_TABLES = ("gains", "claims", "parallel")
 
 
 def main() -> None:
@@ -19,8 +20,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
     parser.add_argument("--replay", type=Path, help="a JSON file of an exhaustively measured space")
     parser.add_argument("--search", nargs="+", choices=names, default=names)
+    parser.add_argument("--tables", nargs="+", choices=_TABLES, default=_TABLES)
     parser.add_argument("--first-seed", type=int, default=_FIRST_SEED)
-    parser.add_argument("--seeds", type=int, default=200, help="the claims table takes 5x as many")
+    parser.add_argument("--seeds", type=int, default=100, help="claims take 5x, parallel 1/20")
     parser.add_argument("--tpe-seeds", type=int, default=20, help="the same, for the slow TPE")
     options = parser.parse_args()
     if min(options.seeds, options.tpe_seeds) < 2:
@@ -39,8 +41,14 @@ def main() -> None:
         except (PlanforgeError, OSError) as error:
             sys.exit(str(error))
         return
-    for table in (gains.report(seeds(1)), claims.report(seeds(5))):
-        for line in table:
+    few = range(options.first_seed, options.first_seed + max(1, options.seeds // 20))
+    tables = {
+        "gains": gains.report(seeds(1)),
+        "claims": claims.report(seeds(5)),
+        "parallel": parallel.report(few),
+    }
+    for name in options.tables:
+        for line in tables[name]:
             print(line, flush=True)
         print()
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from planforge.routes.knob import Knob
 from planforge.routes.route import Route
 from planforge.routes.space import Axis, Space
-from planforge.search.comparison import ROUNDS
 from planforge.search.strategy import Outcome
 
 from . import tuner
@@ -18,7 +17,7 @@ GAIN = 1.05
 _REPEATS = 5  # timings of the default route, from which the noise is estimated
 
 
-def claimed(name: str, seed: int, gain: float, widen: bool = True, rounds: int = ROUNDS) -> bool:
+def claimed(name: str, seed: int, gain: float) -> bool:
     """With a `gain` above 1, one route has it, and only shipping that route counts."""
     chance = random.Random(f"claims {seed}")
     values = tuple(map(str, range(ROUTES)))
@@ -32,24 +31,16 @@ def claimed(name: str, seed: int, gain: float, widen: bool = True, rounds: int =
         return Outcome("passed", latency(route) * chance.lognormvariate(0, NOISE))
 
     repeats = [build(space.baseline).cost for _ in range(_REPEATS)]
-    noise = statistics.stdev(repeats) / statistics.fmean(repeats) if widen else 0.0
+    noise = statistics.stdev(repeats) / statistics.fmean(repeats)
     outcomes = tuner.search(name, space, seed, ROUTES, build)
-    shipped = tuner.ship(space, outcomes, latency, NOISE, chance, noise, rounds)
+    shipped = tuner.ship(space, outcomes, latency, NOISE, chance, noise)
     return shipped == faster if gain > 1 else shipped != space.baseline
 
 
 def report(seeds: dict[str, range]) -> Iterator[str]:
     yield f"Simulated: {ROUTES} routes with {NOISE:.0%} noise on every timing.\n"
-    yield "| Search | Finalists | Rounds | Runs | Gain claimed, none there | True 5% gain shipped |"
-    yield "|---" * 6 + "|"
-    rows = [(name, True, ROUNDS) for name in seeds]
-    rows += [("auto", False, ROUNDS), ("auto", True, 10), ("auto", False, 10)]
-    for name, widen, rounds in rows:
-        if name not in seeds:
-            continue
-        false, true = (
-            statistics.fmean(claimed(name, seed, gain, widen, rounds) for seed in seeds[name])
-            for gain in (1, GAIN)
-        )
-        kind = "widened by noise" if widen else f"{tuner.FINALISTS} fastest"
-        yield f"| `{name}` | {kind} | {rounds} | {len(seeds[name])} | {false:.1%} | {true:.1%} |"
+    yield "| Search | Runs | Gain claimed, none there | True 5% gain shipped |"
+    yield "|---" * 4 + "|"
+    for name, own in seeds.items():
+        false, true = (statistics.fmean(claimed(name, s, gain) for s in own) for gain in (1, GAIN))
+        yield f"| `{name}` | {len(own)} | {false:.1%} | {true:.1%} |"

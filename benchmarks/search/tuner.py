@@ -42,12 +42,11 @@ def ship(
     jitter: float,
     chance: random.Random,
     noise: float = 0.0,
-    rounds: int = ROUNDS,
 ) -> Route:
     """The playoff. Each timing is the engine's `latency` with `jitter` on top."""
     routes = selection.finalists(space, outcomes, FINALISTS, noise)
     timings = {
-        route: [latency(route) * chance.lognormvariate(0, jitter) for _ in range(rounds)]
+        route: [latency(route) * chance.lognormvariate(0, jitter) for _ in range(ROUNDS)]
         for route in routes
     }
     return selection.rank(routes, space.baseline, timings)[0] if routes else space.baseline

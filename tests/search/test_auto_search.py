@@ -6,6 +6,7 @@ from search_rig import axis, drive, fastest
 
 from planforge.routes.route import Route
 from planforge.routes.space import Space
+from planforge.search import screening
 from planforge.search.selection import finalists
 from planforge.search.strategy import Outcome
 
@@ -88,9 +89,12 @@ def test_screening_finds_exactly_the_helpful_knobs_in_half_the_builds(seed):
     assert set(fastest(drive("auto", LARGE, large, seed, trials=60))) == {"k3", "k40", "k77"}
 
 
-def test_screening_finds_a_pair_and_sheds_the_rest():
-    outcomes = drive("auto", LARGE, lambda r: Outcome("passed", 1 - 0.2 * ({"k1", "k9"} <= set(r))))
-    assert set(fastest(outcomes)) == {"k1", "k9"}
+@pytest.mark.parametrize("seed", range(2))
+def test_screening_finds_a_pair_and_sheds_the_rest(seed):
+    def build(route):
+        return Outcome("passed", 1 - 0.2 * ({"k1", "k9"} <= set(route)))
+
+    assert set(fastest(drive("auto", LARGE, build, seed))) == {"k1", "k9"}
 
 
 def test_noise_between_equal_engines_is_not_chased():
@@ -106,6 +110,8 @@ def test_noise_between_equal_engines_is_not_chased():
 def test_a_journal_replays_to_the_same_routes():
     chance = random.Random(0)
     journal = drive("auto", LARGE, lambda r: Outcome("passed", chance.gauss(1, 0.02)), seed=4)
+    for remembered in (screening._next_batch, screening._summary, screening._best):
+        remembered.cache_clear()  # as in a new process
     assert list(drive("auto", LARGE, journal.__getitem__, seed=4)) == list(journal)
 
 

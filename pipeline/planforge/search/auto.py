@@ -1,22 +1,19 @@
 """The default search: the best guess, the weighty knobs singly, and the many others in groups."""
 
-import math
 import random
 from collections.abc import Sequence
 
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import descent, opening
-from planforge.search.evidence import Evidence, Move, Step
-from planforge.search.group_testing import Screen, deal
-from planforge.search.pruning import prune
+from planforge.search.evidence import Evidence, Step
+from planforge.search.screening import screen
 from planforge.search.strategy import Search
 
 _FEW = 16  # up to this many alternatives, a layer's knobs get a trial each
 _ROUNDS = 6  # bounds a search that noise keeps going
 _RESTARTS = 2
 _FAR = 0.75  # the chance that a restart makes each possible change
-_CLEAR = 3.0  # standard deviations of one trial
 
 
 def search(space: Space, seed: int, trials: int | None, warm_start: Sequence[Route]) -> Search:
@@ -29,9 +26,11 @@ def search(space: Space, seed: int, trials: int | None, warm_start: Sequence[Rou
     best = yield from descent.sweep(evidence, best, single)
     shuffler = random.Random(seed)
     if grouped and evidence.passed(best):
-        best = yield from _screen(evidence, best, grouped, shuffler)
-        # Builder knobs interact too strongly to be judged in groups alone.
-        single += [name for name in grouped if space.axes[name].knob.layer == "builder"]
+        best = yield from screen(evidence, best, grouped, shuffler.getrandbits(64))
+        # Builder knobs interact too strongly to be judged in groups alone, and a knob with a
+        # condition may not have applied.
+        axes = (space.axes[name] for name in grouped)
+        single += [axis.name for axis in axes if axis.knob.layer == "builder" or axis.when]
     else:
         single += grouped  # with no route that passes, a group's failure says nothing
     best = yield from _polish(evidence, best, single)
@@ -75,38 +74,3 @@ def _divide(evidence: Evidence) -> tuple[list[str], list[str]]:
             single += own
     names = [axis.name for axis in single]
     return names, [axis.name for axis in axes if axis.name not in names]
-
-
-def _screen(
-    evidence: Evidence, best: Route, names: Sequence[str], shuffler: random.Random
-) -> Step[Route]:
-    """Several passes, each dealt anew, so that effects which hid each other come apart."""
-    harmful: set[Move] = set()
-    inert: set[Move] = set()
-    needed = set(evidence.space.axes) - set(names)
-    many = math.isqrt(len(descent.moves(evidence, best, names))) + 1
-    # One group of all that is left finds the knobs that pay only together.
-    for count in (many, 1, many // 3, many // 2, many):
-        moves = [
-            (name, value)
-            for name, value in descent.moves(evidence, best, names)
-            if (name, value) not in harmful
-            and (count == 1 or (name, value) not in inert)
-            and not (name in needed and value == evidence.space.axes[name].start)
-        ]
-        if not moves:
-            continue
-        shuffler.shuffle(moves)
-        screen = Screen(evidence, best)
-        affordable = max(1, int(min(count, evidence.trials_left * 2 / 3)))
-        combined = yield from screen.run(deal(moves, affordable))
-        harmful |= screen.harmful
-        inert |= screen.inert
-        if evidence.cost(combined) < evidence.cost(best) + evidence.noise:
-            needed |= {name for name in names if combined.get(name) != best.get(name)}
-            best = combined
-        # Halving loses a gain that takes two knobs. A larger route still has it.
-        if evidence.cost(evidence.fastest) < evidence.cost(best) - _CLEAR * evidence.noise:
-            best = yield from prune(evidence, evidence.fastest, needed & set(best))
-            needed |= set(best)
-    return (yield from prune(evidence, best, set(evidence.space.axes) - set(names)))

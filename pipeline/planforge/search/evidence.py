@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from typing import TypeVar
 
 from planforge.routes.route import Route
@@ -16,7 +16,6 @@ Move = tuple[str, str]  # a knob and its new value
 
 _ASSUMED_NOISE = 0.01
 _ASSUMED_WEIGHT = 4  # in measurements
-_NULL_WIDTH = 2.5  # standard deviations
 
 
 class Evidence:
@@ -51,9 +50,6 @@ class Evidence:
     def passed(self, route: Route) -> bool:
         return self.outcomes[route].cost < math.inf
 
-    def same_engine(self, one: Route, other: Route) -> bool:
-        return self._engines[one] == self._engines[other]
-
     def time(self, route: Route) -> float:
         """The mean over every route that built this engine. Infinite if it did not run."""
         if not self.outcomes[route].latency_ms:
@@ -69,31 +65,13 @@ class Evidence:
 
     @property
     def noise(self) -> float:
-        """The standard deviation of one trial, from equal engines and changes that did nothing."""
+        """The standard deviation of one trial, from equal engines and from a screen's fit."""
         repeats = [times for times in self._timings.values() if len(times) > 1]
         squares = sum((t - statistics.fmean(times)) ** 2 for times in repeats for t in times)
         squares += sum(d * d for d in self._scatter) + _ASSUMED_WEIGHT * _ASSUMED_NOISE**2
         degrees = sum(len(times) - 1 for times in repeats) + len(self._scatter) + _ASSUMED_WEIGHT
         return math.sqrt(squares / degrees)
 
-    def level(self, base: Route, variants: Sequence[Route]) -> float:
-        """The time of `base`, steadied by those of its variants that changed nothing.
-
-        Their scatter goes into the noise estimate.
-        """
-        level = self.time(base)
-        others = [
-            self.time(r) for r in variants if self.passed(r) and not self.same_engine(r, base)
-        ]
-        own = self._timings[self._engines[base]]
-        width = _NULL_WIDTH * self.noise
-        if len(others) >= 2 * _ASSUMED_WEIGHT:
-            # Among many groups most do nothing, so the nearer half shows noise that is high.
-            level = statistics.median([*own, *others])
-            width = max(width, _NULL_WIDTH * statistics.median(abs(t - level) for t in others))
-        null: list[float] = []
-        for _ in range(3):
-            null = [t for t in others if abs(t - level) < width]
-            level = statistics.fmean([*own, *null])
-        self._scatter += [t - level for t in null]
-        return level
+    def add_noise(self, deviation: float, degrees: int) -> None:
+        """Another estimate of the noise, which is worth so many measurements."""
+        self._scatter += [deviation] * degrees

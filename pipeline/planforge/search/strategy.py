@@ -11,6 +11,8 @@ from typing import Literal
 from planforge.routes.route import Route
 
 Status = Literal["passed", "inaccurate", "refused", "crashed", "timed_out"]
+# A route that is so many times slower than the best is heard as passed, with its accuracy unknown.
+CLEARLY_SLOWER = 1.5
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from planforge.io import digests
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import selection
-from planforge.search.strategy import Outcome
+from planforge.search.strategy import CLEARLY_SLOWER, Outcome
 from planforge.tuning.clock import Clock, OutOfTime
 from planforge.tuning.settings import TuneSettings
 from planforge.tuning.trials import judging
@@ -27,7 +27,6 @@ from planforge.tuning.trials.runner import Runner
 DEFAULT = Route()
 _RECENT = 2  # a search often returns to a route that it has just built, with another runtime knob
 _RECENT_GRAPHS = 8
-_CLEARLY_SLOWER = 1.5
 _DRIFT = 0.03  # less than this may be one timing's luck
 
 
@@ -91,7 +90,7 @@ class Loop:
     ) -> None:
         """`again` is journalled apart, so that a resumed search hears what the first one did."""
         index = self.trials[route].index if again else len(self.trials)
-        too_slow_ms = math.inf if in_full else _CLEARLY_SLOWER * self._fastest_ms
+        too_slow_ms = math.inf if in_full else CLEARLY_SLOWER * self._fastest_ms
         key = self.key(route) + " again" * again
         measured = self.journal.get(key)
         reused = route not in self.early
