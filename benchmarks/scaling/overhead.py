@@ -21,7 +21,7 @@ from planforge.io import records
 from planforge.project.composing import Project
 from planforge.project.slices import TuneSlice, read_slice
 from planforge.project.workspace import Workspace
-from planforge.tuning.loop import Loop
+from planforge.tuning.order import Order
 from planforge.tuning.settings import BudgetSettings
 from planforge.tuning.trials.engines import EngineStore
 from planforge.tuning.trials.results import read_trials
@@ -70,7 +70,7 @@ def main() -> None:
     clock(Worker, "request", WORKER)
     clock(Gate, "measure", SCORING)
     clock(EngineStore, "variant", GRAPHS)
-    clock(Loop, "run", OWN)
+    clock(Order, "run", OWN)
     clock(tune, "run", ONCE)
     with tempfile.TemporaryDirectory(dir="build") as folder:
         scratch = Workspace(Path(folder))

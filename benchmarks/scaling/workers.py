@@ -11,11 +11,9 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
-from planforge.search.strategy import Search
-from planforge.tuning.loop import Loop
+from planforge.tuning.order import Order
 from support import faulty, ray_cluster, tensorrt11
 from support.projects import Project
 
@@ -49,14 +47,14 @@ def main() -> None:
     parser.add_argument("--build-seconds", type=float, default=5)
     parser.add_argument("--trials", type=int, default=70)
     parser.add_argument("--seed", type=int, default=0)
-    options, run, searches, rows = parser.parse_args(), Loop.run, [], []
+    options, run, searches, rows = parser.parse_args(), Order.run, [], []
 
-    def timed(loop: Loop, start: Callable[[], Search]) -> None:
+    def timed(order: Order, guess_first: bool) -> None:
         began = time.monotonic()
-        run(loop, start)
+        run(order, guess_first)
         searches.append(time.monotonic() - began)
 
-    Loop.run = timed
+    Order.run = timed
     with tempfile.TemporaryDirectory() as folder, ray_cluster.running(folder) as cluster:
         os.environ.update(cluster.environment)
         for workers, added in ((1, "a"), (4, "bcd")):
