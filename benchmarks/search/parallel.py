@@ -5,7 +5,6 @@ import functools
 import itertools
 import random
 import statistics
-import time
 from collections.abc import Iterable, Iterator
 
 from planforge.routes.route import Route
@@ -62,21 +61,20 @@ class Pool:
             self._running[route] = self.now + self.duration(route)
 
 
-def run(width: int, seed: int) -> tuple[float, float, int, float]:
-    """The time in builds, the speed-up, the builds in vain, and the CPU seconds for each trial."""
-    pool, began = Pool(width, seed), time.process_time()
+def run(width: int, seed: int) -> tuple[float, float, int]:
+    """The time in builds, the speed-up over building the same routes in turn, and the waste."""
+    pool = Pool(width, seed)
     tried = pool.search()
-    seconds = (time.process_time() - began) / len(tried)
     speedup = sum(map(pool.duration, tried)) / pool.now
-    return pool.now, speedup, len(pool.outcomes) - len(tried), seconds
+    return pool.now, speedup, len(pool.outcomes) - len(tried)
 
 
 def report(seeds: range) -> Iterator[str]:
     yield f"Simulated: `auto` on the standard case, with a budget of {BUILDS}. Means.\n"
-    yield "| Workers | Seeds | Time, in builds | Speed-up | Builds in vain | CPU time a trial |"
-    yield "|---" * 6 + "|"
+    yield "| Workers | Seeds | Time, in builds | Speed-up | Builds in vain |"
+    yield "|---" * 5 + "|"
     for width in WORKERS:
         runs = [run(width, seed) for seed in seeds]
-        took, speedup, wasted, seconds = map(statistics.fmean, zip(*runs, strict=True))
-        figures = f"{took:.0f} | {speedup:.1f}x | {wasted:.0f} | {1000 * seconds:.0f} ms"
+        took, speedup, wasted = map(statistics.fmean, zip(*runs, strict=True))
+        figures = f"{took:.0f} | {speedup:.1f}x | {wasted:.0f}"
         yield f"| {width} | {len(seeds)} | {figures} |"

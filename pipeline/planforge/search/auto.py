@@ -1,4 +1,4 @@
-"""The default search: the best guess, the weighty knobs singly, and the many others in groups."""
+"""The default search: the best guess, the weighty knobs singly, and the many others together."""
 
 import random
 from collections.abc import Sequence

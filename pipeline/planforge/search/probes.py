@@ -37,7 +37,7 @@ class Probes:
     def choose(self, chance: np.random.Generator) -> tuple[Floats, float]:
         """A set whose time is hard to predict, and the variance of that prediction."""
         beliefs, size = self._beliefs, self._beliefs.size
-        sets = 1.0 * (chance.random((_CANDIDATES, size)) < 0.5)
+        sets = (chance.random((_CANDIDATES, size)) < 0.5).astype(np.float64)
         own = self._covariance.diagonal()[:size]
         for _ in range(_CLIMBS):
             shared = beliefs.terms(sets) @ self._covariance[:, :size] - sets * own

@@ -45,7 +45,7 @@ class _Builds:
         return Beliefs(self.moves, _rows(self.sets), self.outcomes, self.noise)
 
     def tolls(self, toll: float) -> Floats:
-        return toll * self.noise * np.array(self.added, float)
+        return np.array(self.added, np.float64) * (toll * self.noise)
 
 
 def screen(evidence: Evidence, base: Route, names: Sequence[str], seed: int) -> Step[Route]:
