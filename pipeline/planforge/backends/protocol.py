@@ -1,15 +1,16 @@
 """What every backend offers. Nothing above this package knows which runtime it has."""
 
 import abc
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from planforge.errors import PlanforgeError
-from planforge.io.frames import Arrays
+from planforge.io.frames import Array, Arrays
 from planforge.routes.knob import Knob
+from planforge.shapes.packing import KNOB, Packing
 from planforge.shapes.profile import Profile, tightest
 from planforge.shapes.signature import Shape, Signature, TensorSpec
 
@@ -84,6 +85,18 @@ class EngineSpec:
     max_cuda_graphs: int = MAX_CUDA_GRAPHS
     stream: int | None = None
     profile_to: str | None = None  # a folder, if the engine is loaded only to time its layers
+    packing: Packing | None = None  # how the model is packed, if the knobs say that it is
+
+    @property
+    def packs(self) -> Packing | None:
+        return self.packing if self.knobs.get(KNOB) == "on" else None
+
+    def as_built(self) -> "EngineSpec":
+        """With the inputs of the engine's file, which are all that a backend knows."""
+        if (packing := self.packs) is None:
+            return self
+        signature, profiles = packing.signature(self.signature), map(packing.profile, self.profiles)
+        return replace(self, signature=signature, profiles=tuple(profiles), packing=None)
 
 
 @dataclass(frozen=True)
@@ -115,6 +128,8 @@ class BuildRequest:
 class Session(abc.ABC):
     """A loaded engine. Tuning, validation and deployment all run engines through this class."""
 
+    prefers_few_shapes = False
+
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
         self._profiles: dict[tuple[Shape, ...], int] = {}  # for shapes that were checked before
@@ -122,10 +137,19 @@ class Session(abc.ABC):
     def run(self, feed: Mapping[str, Any]) -> Arrays:
         return self._run(*self._admit(feed))
 
-    def stage(self, feed: Mapping[str, Any]) -> Callable[[], object]:
-        """A call that runs `feed` and waits for it, with inputs and outputs left on the device."""
+    def stage(
+        self, feed: Mapping[str, Any], from_host: Collection[str] = ()
+    ) -> Callable[[], object]:
+        """A call that runs `feed` and waits for it, with inputs and outputs left on the device.
+
+        Only the inputs named in `from_host` are uploaded by each call.
+        """
         profile, arrays = self._admit(feed)
         return lambda: self._run(profile, arrays)
+
+    def on_host(self, array: Any) -> Array:
+        """An input that `_take` has returned, as NumPy's."""
+        return np.asarray(array)
 
     def device_memory(self) -> int:
         """The bytes of GPU memory that the engine has taken so far."""

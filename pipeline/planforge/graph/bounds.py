@@ -1,6 +1,7 @@
 """The least and greatest element that a tensor can hold, whatever the model's inputs are."""
 
 import math
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
@@ -18,8 +19,8 @@ _DEEPEST = 64  # nodes behind a tensor. Masks need fewer, and the stack is finit
 class Analysis:
     """It knows the ops that exporters build masks from. Any other result can be anything."""
 
-    def __init__(self) -> None:
-        self._known: dict[ir.Value, Bounds] = {}
+    def __init__(self, assumed: Mapping[ir.Value, Bounds] | None = None) -> None:
+        self._known = dict(assumed or {})
         self._depth = 0
 
     def of(self, value: ir.Value) -> Bounds:
@@ -66,6 +67,10 @@ class Analysis:
                 return _TRUE
             case "And" if of(inputs[0]) == of(inputs[1]) == _TRUE:
                 return _TRUE
+            case "Not":
+                return 1 - of(inputs[0])[1], 1 - of(inputs[0])[0]
+            case "Equal" if of(inputs[0])[0] > of(inputs[1])[1]:
+                return _FALSE
             case "Where":
                 sides = {_TRUE: inputs[1:2], _FALSE: inputs[2:]}.get(of(inputs[0]), inputs[1:])
                 return min(of(side)[0] for side in sides), max(of(side)[1] for side in sides)

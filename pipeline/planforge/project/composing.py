@@ -74,6 +74,7 @@ class Project:
             replace(
                 settings.space, backends=own, expression=self._expression(settings), route_file=None
             ),
+            settings.release.interface,
         )
         target.resolve_space(traits=None)
         return target

@@ -38,8 +38,9 @@ def describe(
 ) -> Manifest:
     platform, winner = shortlist.platform, verdict.winner
     knobs = shortlist.options | winner.route
+    packing = shortlist.packing_of(winner)
     return Manifest(
-        format_version=FORMAT_VERSION,
+        format_version=FORMAT_VERSION if packing else 1,
         target=destination.name,
         backend=BackendRecord(
             platform.name,
@@ -69,6 +70,7 @@ def describe(
         provenance=_provenance(destination, origin, shortlist, verdict, files, redact),
         files=files,
         metadata=settings.metadata,
+        packing=packing,
     )
 
 

@@ -1,5 +1,6 @@
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 
 from planforge.errors import ConfigError
 
@@ -12,6 +13,8 @@ class ReleaseSettings:
     """The name of an environment variable with a private key, or its path, to sign with."""
     public_key: str | None = None
     """The `KEY.pub` that the signing key must match. Changing it signs the release again."""
+    interface: Literal["plain", "loader"] = "plain"
+    """`plain`: the engine's file takes the model's own inputs. `loader`: it may take packed ones."""
 
     def check(self) -> None:
         key, name = "release.signing_key_env", self.signing_key_env

@@ -44,11 +44,14 @@ class Rewrite(ir.passes.FunctionalPass):
         return {}
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
+        return self.apply_to(self.prepared(model))
+
+    def prepared(self, model: ir.Model) -> ir.Model:
         copy = model.clone()
         if self.lowest_opset:
             copy = opset.convert(copy, self.lowest_opset, self.dialect.max_opset)
         cleanup.infer_types(copy)
-        return self.apply_to(copy)
+        return copy
 
     def apply_to(self, model: ir.Model) -> ir.passes.PassResult:
         """For a model whose shapes are inferred already, and that may be changed."""

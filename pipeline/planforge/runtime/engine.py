@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from planforge.backends.packed_session import open_session
 from planforge.backends.protocol import MAX_CUDA_GRAPHS, EngineSpec, Session
 from planforge.backends.registry import open_backend
 from planforge.errors import PlanforgeError
@@ -140,10 +141,11 @@ def load(
     spec = replace(
         engine_spec(manifest, release, device), max_cuda_graphs=max_cuda_graphs, stream=stream
     )
-    return Engine(manifest, backend.load(spec))
+    return Engine(manifest, open_session(backend, spec))
 
 
 def engine_spec(manifest: Manifest, release: Path, device: int) -> EngineSpec:
     signature = Signature(manifest.inputs, manifest.outputs)
     plugins = tuple(str(release / plugin) for plugin in manifest.backend.plugins)
-    return EngineSpec(str(release), signature, manifest.profiles, manifest.knobs, device, plugins)
+    spec = EngineSpec(str(release), signature, manifest.profiles, manifest.knobs, device, plugins)
+    return replace(spec, packing=manifest.packing)

@@ -9,10 +9,11 @@ from typing import Any
 from planforge.backends.protocol import Platform
 from planforge.errors import PlanforgeError
 from planforge.io import records
+from planforge.shapes.packing import Packing
 from planforge.shapes.profile import Profile
 from planforge.shapes.signature import TensorSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only of a packed release, which a loader that knows just 1 must refuse
 MANIFEST_FILE = "manifest.json"
 
 
@@ -122,6 +123,7 @@ class Manifest:
     engine_dtypes: dict[str, str] = field(default_factory=dict)  # may be narrower than declared
     plain: Comparison | None = None  # what one gets without a search
     next_steps: tuple[str, ...] = ()
+    packing: Packing | None = None  # if the engine's file takes packed inputs
 
     @property
     def knobs(self) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from planforge import progress
@@ -23,7 +23,7 @@ from planforge.precision.sensitivity.ladder import Ladder
 from planforge.routes.space import Space
 from planforge.shapes.profile import fixed_dims
 from planforge.shapes.settings import resolve_profiles
-from planforge.tuning import search_cache, worker_pool
+from planforge.tuning import packing_offer, search_cache, worker_pool
 from planforge.tuning.clock import Clock
 from planforge.tuning.loop import Loop, Progress
 from planforge.tuning.settings import TuneSettings
@@ -68,6 +68,7 @@ class Context:
     batches: SampleFile
     workload: Workload
     provenance: dict[str, object]
+    notes: tuple[str, ...] = ()  # for the summary
 
     def engines(self, space: Space) -> EngineStore:
         caches = self.job.cache / "timing" / digests.of_value(self.job.target.host.info.platform)
@@ -145,7 +146,19 @@ def set_up(job: Job) -> Iterator[Context]:
                 job.settings.timing.batches,
             )
             ladders = calibration.ladders
-            yield Context(job, work, template, gate, writer, ladders, batches, workload, provenance)
+            offer = packing_offer.offer(target, job.export, gate.layout.mask, profiles, workload)
+            yield Context(
+                replace(job, target=offer.target),
+                work,
+                replace(template, packing=offer.study.packing if offer.study else None),
+                gate,
+                replace(writer, packing=offer.study),
+                ladders,
+                batches,
+                workload,
+                provenance,
+                offer.notes,
+            )
         finally:
             batches.path.unlink(missing_ok=True)
 

@@ -17,9 +17,11 @@ from planforge.routes.route import Route
 from planforge.routes.space import Axis, Space
 from planforge.runtime import recorded_sample
 from planforge.runtime.verify import check_compatible
+from planforge.shapes import packing
 from planforge.tuning import release_files, shortlist, tune
 from planforge.tuning.context import Context
 from planforge.tuning.loop import Loop
+from planforge.tuning.target import NEEDS_LOADER
 from planforge.tuning.trials.engines import EngineStore
 from planforge.tuning.trials.results import Shortlist
 from planforge.tuning.winner import Winner, read_winner
@@ -76,6 +78,9 @@ def _only_route(context: Context, earlier: Winner) -> Space:
         problem = f"it is in {precision}, which precision={target.precision.name} excludes here."
         raise ConfigError("tune.from", path, problem, "change `precision`, or search again.")
     known, axes = {knob.name: knob for knob in (*all_graph_knobs(info.dialect), *info.knobs)}, []
+    if (earlier.route | target.options).get(packing.KNOB) == "on" and not context.template.packing:
+        why = NEEDS_LOADER if target.interface == "plain" else known[packing.KNOB].unavailable
+        raise ConfigError("tune.from", path, f"it is packed, but {why}.", "search again.")
     route = earlier.route | (
         {"tf32": "off"} if "tf32" in known and target.precision.name == "fp32" else {}
     )

@@ -91,7 +91,8 @@ def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence
             ),
             context.provenance,
             loop.spent_budget,
-            tuple(notes),
+            (*notes, *context.notes),
+            template.packing,
         )
         write_ladders(partial, context.ladders)
         records.write(partial / folder.shortlist.name, shortlist)

@@ -1,22 +1,26 @@
 """What is built, and for which runtime."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from planforge.backends.protocol import BackendInfo
 from planforge.backends.settings import BackendSettings
 from planforge.precision.search_axes import all_graph_knobs, graph_axes
 from planforge.precision.sensitivity.ladder import Ladder
 from planforge.precision.settings import PrecisionSettings
+from planforge.routes.knob import Offer
 from planforge.routes.route import Route
 from planforge.routes.settings import SpaceSettings, resolve_space
 from planforge.routes.space import Space
+from planforge.shapes import packing
 from planforge.shapes.settings import ProfileSettings
 from planforge.workers.client import Worker
 from planforge.workers.remote import open_worker
 
 _PLAIN = {"precision": "fp16", "cuda_graph": "on"}  # as `trtexec --fp16 --useCudaGraph` builds
+NEEDS_LOADER = "packing changes the engine's inputs, so it needs release.interface=loader"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,15 @@ class Target:
     profiles: dict[str, ProfileSettings]
     precision: PrecisionSettings
     space: SpaceSettings
+    interface: Literal["plain", "loader"] = "plain"
+
+    def without_packing(self, obstacle: str = "") -> "Target":
+        """No ready-made space searches it. With an `obstacle`, asking for it is an error."""
+        knobs = tuple(
+            replace(k, offer=Offer(), unavailable=obstacle) if k.name == packing.KNOB else k
+            for k in self.host.info.knobs
+        )
+        return replace(self, host=replace(self.host, info=replace(self.host.info, knobs=knobs)))
 
     @property
     def graph_options(self) -> dict[str, str]:
@@ -62,7 +75,7 @@ class Target:
         ladders: Mapping[str, Ladder] | None = None,
         first_rungs: Mapping[str, int] | None = None,
     ) -> Space:
-        info = self.host.info
+        info = (self.without_packing(NEEDS_LOADER) if self.interface == "plain" else self).host.info
         axes = graph_axes(self.precision, info, self.options, traits, ladders, first_rungs)
         unused = all_graph_knobs(info.dialect)
         space = resolve_space(

@@ -16,6 +16,8 @@ from planforge.precision.recipe import Recipe
 from planforge.precision.registry import PRECISIONS
 from planforge.precision.sensitivity.ladder import Ladder
 from planforge.rewrites import registry
+from planforge.rewrites.packing.pack_tokens import PackTokens
+from planforge.rewrites.packing.packing_study import Study
 from planforge.variants.lineage import Lineage
 from planforge.variants.variant import Variant
 
@@ -32,6 +34,7 @@ class VariantWriter:
     kept_high: dict[str, str] | None = None  # an earlier winner's, in place of the ladder
     plain_gemms: bool = False  # see `Dialect.refits_transposed`
     with_noise: bool = False  # real random ops, in place of the export's repeatable noise
+    packing: Study | None = None
 
     def recipe(self, knobs: Mapping[str, str]) -> Recipe:
         precision = knobs.get("precision", "fp32")
@@ -50,9 +53,15 @@ class VariantWriter:
         recipe, rewriter = self.recipe(knobs), self.rewriter
         model = files.load(self.export.graph)
         exported_opset = queries.opset(model)
+        # Before the precision, so that it has no rounding to see through. It keeps all names.
+        if packed := knobs.get(PackTokens.name) == "on":
+            result = PackTokens(dialect=rewriter.dialect, study=self.packing)(model)
+            if not result.modified:
+                raise Refused("the model cannot be packed.")
+            model = result.model
         model = rewriter.prepare(model, recipe.precision)
         untransposed = self.plain_gemms and gemms.untranspose(model)
-        rewrites = registry.chosen(knobs, rewriter.dialect, self.fixed_dims)
+        rewrites = registry.chosen({**knobs, PackTokens.name: "off"}, rewriter.dialect, self.fixed_dims)
         for rewrite in rewrites if recipe.precision in _WITH_SCALES else ():
             recipe = replace(recipe, high={**recipe.high, **rewrite.unquantized(model)})
         kept = {n: k for n, k in rewriter.apply(model, recipe).items() if n.graph is not None}
@@ -67,7 +76,7 @@ class VariantWriter:
             raise Refused(f"none of the model's compute can run in {recipe.precision}.{reasons}")
         lineage, pinned = Lineage(model), list(map(queries.name_of, in_fp32))
         # After the precision, because they rename what the statistics know by name.
-        rewritten = recipe.precision != "fp32" or untransposed
+        rewritten = recipe.precision != "fp32" or untransposed or packed
         for rewrite in rewrites:
             if (result := rewrite(model)).modified:
                 model, rewritten = result.model, True

@@ -20,6 +20,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from planforge.backends import hardware
+from planforge.backends.packed_session import open_session
 from planforge.backends.protocol import (
     Backend,
     BuildRequest,
@@ -129,16 +130,15 @@ class Server:
                 records.write_atomically(cache, before)
 
     def load(self, handle: int, spec: object) -> None:
-        self._sessions[handle] = self._backend.load(records.parse(EngineSpec, spec))
+        self._sessions[handle] = open_session(self._backend, records.parse(EngineSpec, spec))
 
     def run(self, handle: int) -> None:
         self.outputs = [self._sessions[handle].run(feed) for feed in self.feeds]
 
     def layers(self, spec: object) -> object:
         with tempfile.TemporaryDirectory() as scratch:
-            parsed = records.parse(EngineSpec, spec)
-            session = self._backend.load(replace(parsed, max_cuda_graphs=0, profile_to=scratch))
-            with contextlib.closing(session):
+            parsed = replace(records.parse(EngineSpec, spec), max_cuda_graphs=0, profile_to=scratch)
+            with contextlib.closing(open_session(self._backend, parsed)) as session:
                 return session.layers(self.feeds[0])
 
     def command(self, request: object) -> str | None:

@@ -1,7 +1,7 @@
 """What the GPU backends share: moving tensors, and a bounded cache of CUDA graphs."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,8 @@ class Replay:
 
 
 class GpuSession(Session):
+    prefers_few_shapes = True
+
     def __init__(self, spec: EngineSpec, captures_graphs: bool) -> None:
         super().__init__(spec)
         self.device = cuda_api.Device(spec.device)
@@ -49,10 +51,19 @@ class GpuSession(Session):
         self.device.activate()
         return max(self._free_before - self.device.free_memory, 0)
 
-    def stage(self, feed: Mapping[str, Any]) -> Callable[[], object]:
+    def on_host(self, array: Any) -> Array:
+        if isinstance(array, DeviceArray):
+            array = self.stream.download(array)
+            self.stream.wait()
+        return np.asarray(array)
+
+    def stage(
+        self, feed: Mapping[str, Any], from_host: Collection[str] = ()
+    ) -> Callable[[], object]:
         profile, arrays = self._admit(feed)
         self.device.activate()
-        placed = self._place(self._narrow(arrays), cuda_api.Buffers())
+        arrays = self._narrow(arrays)
+        placed = {**self._place(arrays, cuda_api.Buffers()), **{n: arrays[n] for n in from_host}}
         self.stream.wait()
 
         def call() -> None:

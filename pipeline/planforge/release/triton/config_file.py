@@ -31,6 +31,11 @@ def config_text(
         raise PlanforgeError(
             f"Triton has no backend for {backend.name}. Build with one of {others}."
         )
+    if manifest.packing:
+        raise PlanforgeError(
+            "this engine takes packed inputs, which only `planforge.load` makes, so Triton cannot "
+            "run it. Build it with release.interface=plain."
+        )
     own, is_plan = _read_settings(settings), backend.dialect.compiles
     if is_plan:
         _check_plugins(release, manifest)

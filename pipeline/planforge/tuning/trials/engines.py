@@ -99,7 +99,7 @@ class EngineStore:
         variant = self.variant(route)
         return BuildRequest(
             str(self._graph_folder(route) / "files"),
-            self.spec(route),
+            self.spec(route).as_built(),
             variant.node_names,
             variant.reduced_precisions,
             variant.keep_fp32,

@@ -11,6 +11,7 @@ from planforge.errors import PlanforgeError
 from planforge.io import records
 from planforge.runtime.manifest import Comparison, Estimate, GateResult, Rejection
 from planforge.search.strategy import Status
+from planforge.shapes.packing import KNOB, Packing
 from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature
 
@@ -90,6 +91,10 @@ class Shortlist:
     provenance: dict[str, Any]
     spent_budget: str | None = None  # the key of the budget that cut the search short
     notes: tuple[str, ...] = ()  # for the user, at the end
+    packing: Packing | None = None
+
+    def packing_of(self, finalist: Finalist) -> Packing | None:
+        return self.packing if (self.options | finalist.route).get(KNOB) == "on" else None
 
 
 @dataclass(frozen=True)

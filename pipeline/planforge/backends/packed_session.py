@@ -1,0 +1,77 @@
+"""A packed engine behind the model's own inputs and outputs."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from planforge.backends.packer import Packer, extended
+from planforge.backends.protocol import Backend, EngineSpec, Layer, Session
+from planforge.errors import PlanforgeError
+from planforge.io.frames import Array, Arrays
+from planforge.shapes.packing import PLACES, SLOTS, Packing
+from planforge.shapes.signature import TensorSpec, format_shape
+
+
+def open_session(backend: Backend, spec: EngineSpec) -> Session:
+    session = backend.load(spec.as_built())
+    return PackedSession(spec, spec.packs, session) if spec.packs else session
+
+
+class PackedSession(Session):
+    def __init__(self, spec: EngineSpec, packing: Packing, engine: Session) -> None:
+        super().__init__(spec)
+        self._packing, self._engine = packing, engine
+        self._packer = Packer(packing, engine.prefers_few_shapes)
+
+    def stage(
+        self, feed: Mapping[str, Any], from_host: Collection[str] = ()
+    ) -> Callable[[], object]:
+        """Each call packs the batch again and uploads the result, as `run` must."""
+        profile, arrays = self._admit(feed)
+        launch = self._engine.stage(self._packed(profile, arrays), (*from_host, SLOTS, PLACES))
+
+        def call() -> object:
+            self._packed(profile, arrays)
+            return launch()
+
+        return call
+
+    def _take(self, spec: TensorSpec, array: Any) -> Any:
+        return self._engine._take(spec, array)
+
+    def _run(self, profile: int, feed: Arrays) -> Arrays:
+        length = feed[self._packing.mask].shape[1]
+        outputs = self._engine.run(self._packed(profile, feed))
+        for name in self._packing.outputs:
+            outputs[name] = np.ascontiguousarray(outputs[name][:, :length])
+        return outputs
+
+    def _packed(self, profile: int, feed: Arrays) -> Arrays:
+        mask_name = self._packing.mask
+        mask: Array = self._engine.on_host(feed[mask_name])
+        others = [name for name in self._packing.inputs if name != mask_name]
+        for name in others:
+            if feed[name].shape[:2] != mask.shape:
+                raise PlanforgeError(
+                    f"input {name!r} has shape {format_shape(feed[name].shape)}, but {mask_name!r} "
+                    f"has {format_shape(mask.shape)}. Pad both to the same length."
+                )
+        length = mask.shape[1]
+        if all(isinstance(feed[name], np.ndarray) for name in others):
+            shapes = self.spec.profiles[profile].shapes
+            length = self._packer.length(length, min(shapes[n].max[1] for n in self._packing.inputs))
+        longer = {name: extended(feed[name], length) for name in others}
+        return feed | longer | self._packer.pack(mask, length)
+
+    def device_memory(self) -> int:
+        return self._engine.device_memory()
+
+    def refitter(self, validate: bool, threads: int | None, guard: Any) -> Any:
+        return self._engine.refitter(validate, threads, guard)
+
+    def layers(self, feed: Arrays) -> list[Layer]:
+        return self._engine.layers(self._packed(*self._admit(feed)))
+
+    def close(self) -> None:
+        self._engine.close()

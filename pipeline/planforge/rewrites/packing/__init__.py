@@ -1,0 +1,1 @@
+"""Several sequences to a row, so that no work is done on padding."""

@@ -1,0 +1,79 @@
+"""Which nodes work on packed rows. All others keep the batch as it was given."""
+
+import onnx_ir as ir
+
+from planforge.errors import PlanforgeError
+from planforge.graph import queries
+from planforge.rewrites.packing.token_axes import TokenAxes
+
+
+class Declined(PlanforgeError):
+    """The graph cannot be packed. The message says why, and is no sentence of its own."""
+
+
+def find_mask(model: ir.Model) -> ir.Value:
+    """The [batch, sequence] input that reaches a softmax without passing through a product."""
+    reached = {value: {value} for value in model.graph.inputs if len(value.shape or ()) == 2}
+    found: set[ir.Value] = set()
+    for node in model.graph:
+        sources = {source for v in node.inputs if v for source in reached.get(v, ())}
+        if queries.op(node) == "Softmax":
+            found |= sources
+        elif queries.op(node) not in ("MatMul", "Gemm", *queries.SHAPE_READERS):
+            reached |= dict.fromkeys(node.outputs, sources)
+    if len(found) != 1:
+        raise Declined("its attention is not masked by one input of shape [batch, sequence]")
+    return found.pop()
+
+
+def region(model: ir.Model, axes: TokenAxes) -> list[ir.Node]:
+    """In the graph's order."""
+    graph = model.graph
+    attending = {node for node in graph if axes.attends(node)}
+    if not attending:
+        raise Declined("no self-attention was found in it")
+    needed, mixed = _ancestors(attending), _descendants(attending)
+    data, inside = set(queries.data_nodes(model)), set[ir.Node]()
+
+    def is_foreign(value: ir.Value) -> bool:
+        source = value.producer()
+        if source in mixed:
+            return source not in inside
+        return value not in axes.of and (source in data or value.is_graph_input())
+
+    for node in graph:
+        foreign = [value for value in queries.present_inputs(node) if is_foreign(value)]
+        is_followed = node.outputs[0] in axes.of
+        if node in needed and node in mixed:
+            if not is_followed or any(value.producer() in mixed for value in foreign):
+                raise Declined(f"node {node.name!r} ({node.op_type}) may mix tokens")
+            inside.add(node)
+        # After the last attention, the mask is there to pool with, so it must meet the padding.
+        elif is_followed and (node in needed or not foreign):
+            inside.add(node)
+    # What comes before any attention can give the padding its true values, if they are read.
+    for node in reversed(graph):
+        readers = (reader for value in node.outputs for reader in queries.consumers(value))
+        is_read = any(v.is_graph_output() for v in node.outputs) or not inside.issuperset(readers)
+        if node not in mixed and is_read:
+            inside.discard(node)
+    return [node for node in graph if node in inside]
+
+
+def _ancestors(nodes: set[ir.Node]) -> set[ir.Node]:
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        for source in pending.pop().predecessors():
+            if source not in found and queries.op(source) not in queries.SHAPE_READERS:
+                found.add(source)
+                pending.append(source)
+    return found
+
+
+def _descendants(nodes: set[ir.Node]) -> set[ir.Node]:
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        readers = {reader for value in pending.pop().outputs for reader in queries.consumers(value)}
+        pending += readers - found
+        found |= readers
+    return found

@@ -1,0 +1,160 @@
+"""Running a model to learn its shapes, and to see that packing it changes no result.
+
+The structure shows that the layers treat sequences apart. Only a run shows that the mask really
+hides the padding, and that the head does not read it.
+"""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from planforge.backends.local_tools import PlainSession
+from planforge.backends.packer import Packer, extended
+from planforge.backends.protocol import ONNX_FILE, Refused
+from planforge.data.formats.synthetic import feed_at
+from planforge.graph import files, interface, queries
+from planforge.graph.edit import Editor
+from planforge.io.frames import Array, Arrays
+from planforge.rewrites.packing import packed_graph
+from planforge.rewrites.packing.packed_region import Declined, find_mask
+from planforge.rewrites.packing.token_axes import Observation
+from planforge.shapes.packing import PLACES, SLOTS, Packing
+from planforge.shapes.signature import Signature, TensorSpec
+
+_SIZES = ((5, 11), (7, 13))  # primes, so that no other size is a multiple by chance
+_OTHER_SIZE = 2
+_TOLERANCE = 1e-4  # of an output's largest value
+_Run = Callable[[Arrays], Arrays]
+
+
+@dataclass(frozen=True)
+class Study:
+    packing: Packing
+    observations: tuple[Observation, ...]
+
+
+def study(model: ir.Model) -> Study:
+    """Raises `Declined` unless the packed graph gives the same results."""
+    signature, mask = interface.signature(model), queries.name_of(find_mask(model))
+    _check_suits(model, signature, mask)
+    inputs = _with_tokens(signature, mask)
+    feeds = [_feed(signature, mask, inputs, sizes) for sizes in _SIZES]
+    try:
+        observations, expected = _observe(model, mask, feeds)
+        outputs = tuple(
+            spec.name
+            for spec in signature.outputs
+            if all(o.shapes[spec.name][:2] == (o.batch, o.length) for o in observations)
+        )
+        packing, packed = Packing(mask, inputs, outputs), model.clone()
+        packed_graph.pack(Editor(packed), packing, observations)
+        with _opened(packed) as run:
+            return Study(_settle(packing, run, feeds, expected), observations)
+    except Refused as error:
+        raise Declined(f"it does not run on generated inputs: {error}") from None
+
+
+def _check_suits(model: ir.Model, signature: Signature, mask: str) -> None:
+    for node in model.graph:
+        if queries.is_plugin(node) or queries.bodies(node) or queries.makes_noise(node):
+            raise Declined(f"node {node.name!r} is a plugin, control flow or a random op")
+    if any(spec.is_shape_tensor or spec.name in (SLOTS, PLACES) for spec in signature.inputs):
+        raise Declined(f"it has a shape tensor as an input, or one called {SLOTS} or {PLACES}")
+    batch, length = next(spec.dims for spec in signature.inputs if spec.name == mask)
+    if batch == 1 or (isinstance(length, int) and length < 4):
+        raise Declined(f"its batches are fixed at [{batch}, {length}], too small to pack")
+
+
+def _with_tokens(signature: Signature, mask: str) -> tuple[str, ...]:
+    dims = next(spec.dims for spec in signature.inputs if spec.name == mask)
+
+    def follows(spec: TensorSpec, axis: int) -> bool:
+        is_unnamed = isinstance(dims[axis], str) and spec.dims[axis] == f"{spec.name}_dim{axis}"
+        return spec.dims[axis] == dims[axis] or is_unnamed
+
+    inputs = (spec for spec in signature.inputs if len(spec.dims) > 1)
+    return tuple(spec.name for spec in inputs if follows(spec, 0) and follows(spec, 1))
+
+
+def _feed(
+    signature: Signature, mask: str, inputs: tuple[str, ...], sizes: tuple[int, int]
+) -> Arrays:
+    """Short sequences, with padding on the right, on the left and in between."""
+    leading = (zip(s.dims, sizes, strict=False) for s in signature.inputs if s.name in inputs)
+    named = dict(itertools.chain(*leading))
+    shapes = {
+        spec.name: tuple(d if isinstance(d, int) else named.get(d, _OTHER_SIZE) for d in spec.dims)
+        for spec in signature.inputs
+    }
+    feed = feed_at(signature.inputs, shapes, {}, seed=sizes[0])
+    length = shapes[mask][1]
+    feed[mask][:] = 0
+    for index, row in enumerate(feed[mask]):
+        count = max(length // (2 + index % 3), 2)
+        right, left, gaps = slice(count), slice(-count, None), slice(1, 2 * count, 2)
+        row[(right, left, gaps, right, slice(None))[index % 5]] = 1
+    return feed
+
+
+@contextlib.contextmanager
+def _opened(model: ir.Model) -> Iterator[_Run]:
+    with tempfile.TemporaryDirectory() as scratch:
+        files.save(model, Path(scratch))
+        yield PlainSession(Path(scratch) / ONNX_FILE).run
+
+
+def _observe(
+    model: ir.Model, mask: str, feeds: list[Arrays]
+) -> tuple[tuple[Observation, ...], list[Arrays]]:
+    editor, names = Editor(model.clone()), dict[str, str]()
+    graph = editor.model.graph
+    for value in [*graph.inputs, *(value for node in graph for value in node.outputs)]:
+        if value.name and not isinstance(value.type, ir.SequenceType | ir.OptionalType):
+            node = editor.node("observed", "Shape", [value], ir.DataType.INT64)
+            graph.append(node)
+            graph.outputs.append(node.outputs[0])
+            names[queries.name_of(node.outputs[0])] = value.name
+    with _opened(editor.model) as run:
+        results = [run(feed) for feed in feeds]
+    shapes = [{name: tuple(r.pop(own).tolist()) for own, name in names.items()} for r in results]
+    return tuple(Observation(*seen[mask], seen) for seen in shapes), results  # type: ignore
+
+
+def _settle(packing: Packing, run: _Run, feeds: list[Arrays], expected: list[Arrays]) -> Packing:
+    """Finds which padding the head reads, and whether it minds more."""
+
+    def differing(attempt: Packing, extra: int = 0) -> str | None:
+        for feed, wanted in zip(feeds, expected, strict=True):
+            real = feed[attempt.mask] != 0
+            length = real.shape[1] + extra
+            longer = {name: extended(feed[name], length) for name in attempt.inputs}
+            found = run(feed | longer | Packer(attempt, False).pack(feed[attempt.mask], length))
+            for name, theirs in wanted.items():
+                ours = found[name]
+                if name in attempt.outputs and ours.shape[:2] == (len(real), length):
+                    ours, theirs = ours[:, : real.shape[1]][real], theirs[real]
+                if not _same(ours, theirs):
+                    return name
+        return None
+
+    for kept in ((), (0,), (-1,), (0, -1)):
+        if (output := differing(attempt := replace(packing, kept=kept))) is None:
+            with contextlib.suppress(Refused):  # the length is fixed
+                return replace(attempt, extendable=differing(attempt, extra=3) is None)
+            return attempt
+    raise Declined(f"its output {output!r} depends on the padding")
+
+
+def _same(ours: Array, theirs: Array) -> bool:
+    if ours.shape != theirs.shape or theirs.dtype.kind != "f":
+        return np.array_equal(ours, theirs)
+    sizes = np.abs(theirs[np.isfinite(theirs)])
+    # A value that only marks something as masked must not set the scale for the others.
+    scale = sizes[sizes < 1e4].max(initial=0)
+    return np.allclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE * scale)

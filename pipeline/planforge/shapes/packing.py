@@ -1,0 +1,40 @@
+"""The two inputs that a packed engine takes beside the model's own."""
+
+from dataclasses import dataclass, replace
+
+from planforge.shapes.profile import Profile, Range
+from planforge.shapes.signature import Signature, TensorSpec
+
+KNOB = "pack_tokens"
+# int32 [plane, row, slot]. A row is as long as the padded sequences.
+SLOTS = "packed_slots"
+# What the planes say of the token in a slot: its index in the flattened batch, its position, its
+# sequence, and its sequence again if others may attend to it. Empty slots are sequence -1.
+PLANES = TOKEN, POSITION, SEQUENCE, KEY = range(4)
+# int32 [batch, sequence]: each token's index in the flattened rows.
+PLACES = "packed_places"
+ROWS = "packed_rows"  # the name of a dimension
+
+
+@dataclass(frozen=True)
+class Packing:
+    mask: str  # a [batch, sequence] input that is 1 on tokens and 0 on padding
+    inputs: tuple[str, ...]  # those that start with [batch, sequence], the mask among them
+    outputs: tuple[str, ...]  # likewise
+    kept: tuple[int, ...] = ()  # positions that the head reads even where they are padding
+    extendable: bool = False  # more padding on the right changes no result
+
+    def signature(self, model: Signature) -> Signature:
+        dims = next(spec.dims for spec in model.inputs if spec.name == self.mask)
+        slots = TensorSpec(SLOTS, "int32", (len(PLANES), ROWS, dims[1]))
+        return replace(model, inputs=(*model.inputs, slots, TensorSpec(PLACES, "int32", dims)))
+
+    def profile(self, model: Profile) -> Profile:
+        """A batch without padding needs a row for each sequence. Half as many is typical."""
+        mask, planes = model.shapes[self.mask], len(PLANES)
+        slots = Range(
+            (planes, min(mask.min[0], 1), mask.min[1]),
+            (planes, -(-mask.opt[0] // 2), mask.opt[1]),
+            (planes, *mask.max),
+        )
+        return replace(model, shapes=model.shapes | {SLOTS: slots, PLACES: mask})

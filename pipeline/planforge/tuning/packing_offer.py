@@ -1,0 +1,76 @@
+"""Whether a search tries packing: the release must allow it, the graph too, and it must pay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from planforge.backends.packer import Packer
+from planforge.graph import files
+from planforge.graph.metadata import Export
+from planforge.io.frames import Array
+from planforge.rewrites.packing.pack_tokens import PackTokens
+from planforge.rewrites.packing.packed_region import Declined
+from planforge.rewrites.packing.packing_study import Study
+from planforge.shapes.packing import SLOTS, Packing
+from planforge.shapes.profile import Profile, tightest
+from planforge.tuning.target import Target
+from planforge.tuning.trials.workloads import Workload
+
+# Packing has its own cost, and makes attention's mask larger.
+_LEAST_GAIN = 1.15
+
+
+@dataclass(frozen=True)
+class PackingOffer:
+    target: Target  # with the knob withdrawn, unless it is to be searched
+    study: Study | None = None  # if a route may pack
+    notes: tuple[str, ...] = ()  # for the summary
+
+
+def offer(
+    target: Target, export: Export, mask: str | None, profiles: Sequence[Profile], work: Workload
+) -> PackingOffer:
+    """`mask` is the input that marks the samples' padding."""
+    facts, dialect = export.facts(), target.host.info.dialect
+    if "attention" not in facts.traits or all(len(s.dims) != 2 for s in facts.signature.inputs):
+        return PackingOffer(target.without_packing("the model has no masked attention"))
+
+    def gain(packing: Packing) -> float:
+        return _gain(Packer(packing, dialect.on_gpu), profiles, work)
+
+    could_pay = mask is not None and gain(Packing(mask, (), ())) >= _LEAST_GAIN
+    if target.interface == "plain" and not could_pay:
+        return PackingOffer(target)
+    try:
+        study = PackTokens(dialect=dialect).examine(files.load(export.graph))
+    except Declined as error:
+        why = f"the model cannot be packed, as {error}"
+        notes = (f"Work on padding is not skipped: {why}",) if could_pay else ()
+        return PackingOffer(target.without_packing(why), notes=notes)
+    pays = study.packing.mask == mask and (times := gain(study.packing)) >= _LEAST_GAIN
+    if target.interface == "loader":
+        return PackingOffer(target if pays else target.without_packing(), study)
+    if not pays:
+        return PackingOffer(target)
+    padding = 1 - _mean([(feed[study.packing.mask] != 0).mean() for feed in work.feeds], work)
+    note = (
+        f"{padding:.0%} of the timed batches is padding. With release.interface=loader it can be "
+        f"left out, for up to {times:.1f}x the speed. The engine then needs `planforge.load`"
+    )
+    return PackingOffer(target, notes=(note,))
+
+
+def _gain(packer: Packer, profiles: Sequence[Profile], work: Workload) -> float:
+    """The tokens of the padded batches over the slots of the packed ones."""
+    name, padded, packed = packer.packing.mask, [], []
+    for feed in work.feeds:
+        mask: Array = feed[name] != 0
+        longest = profiles[tightest(profiles, feed)].shapes[name].max[1]
+        padded.append(mask.size)
+        packed.append(packer.pack(mask, packer.length(mask.shape[1], longest))[SLOTS][0].size)
+    return _mean(padded, work) / max(_mean(packed, work), 1)
+
+
+def _mean(values: Sequence[float], work: Workload) -> float:
+    return float(np.average(values, weights=work.weights))
