@@ -7,10 +7,13 @@ import onnx_ir as ir
 import pytest
 
 from planforge.backends.protocol import BuildRequest, EngineSpec
-from planforge.graph import interface
+from planforge.graph import files, interface
+from planforge.project.trial_graphs import request_for
+from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.shapes.settings import DimRange, ProfileSettings, resolve_profiles
 from planforge.workers.client import Worker
-from support import runtimes
+from support import encoders, runtimes
+from support.variants import Calibrated
 
 BATCHES = {"main": ProfileSettings(dims={"N": DimRange(1, 4, 8)})}
 
@@ -44,6 +47,20 @@ class Bench:
         profiles = resolve_profiles(profiles, signature)
         spec = EngineSpec(str(engine), signature, profiles, dict(knobs), plugins=plugins)
         self.worker.build(BuildRequest(str(graph), spec, **request))
+        return spec
+
+    def build_packed(self, proto, precision):
+        """The spec has the model's own inputs, as the loader's does."""
+        dialect = runtimes.require(self.backend, to_run=False).dialect
+        model = Calibrated(self.folder, proto, encoders.texts(40, 20))
+        packing = PackTokens(dialect=dialect).examine(files.load(model.export.graph)).packing
+        knobs = {"pack_tokens": "on", "one_token": "on", "lean_masks": "on"}
+        variant, graph = model.variant(dialect, precision=precision, **knobs)
+        signature, engine = model.facts.signature, self.folder / "packed"
+        engine.mkdir()
+        profiles = resolve_profiles(encoders.PROFILES, signature)
+        spec = EngineSpec(str(engine), signature, profiles, knobs, packing=packing)
+        self.worker.build(request_for(graph, variant, spec.as_built()))
         return spec
 
     def load(self, spec, **changes):

@@ -14,7 +14,7 @@ from planforge.backends.registry import BACKENDS, open_backend
 from planforge.backends.tensorrt import plan_file
 from planforge.errors import PlanforgeError
 from planforge.shapes.signature import Signature
-from support import graphs, programs, runtimes
+from support import encoders, graphs, programs, runtimes
 
 on_rtx = pytest.mark.parametrize("backend", ["tensorrt_rtx"])
 TWO_LOADS = """
@@ -47,6 +47,21 @@ def test_attention_builds_where_no_fused_kernel_fits(bench):
     inputs = ", ".join(f"float[N,2,8,16] {name}" for name in "qkv")
     text = f"g ({inputs}) => (float[N,2,8,16] y) {{ y = Attention(q, k, v) }}"
     assert Path(bench.build(graphs.model(text, 23)).folder, "model.plan").stat().st_size
+
+
+@on_rtx
+@pytest.mark.parametrize(
+    ("kind", "precision"),
+    [
+        (("learned", "added", "first"), "fp16"),
+        pytest.param(("offset", "filled", "mean"), "int8", marks=pytest.mark.extended),
+        pytest.param(("rotary", "window", "tokens"), "fp16", marks=pytest.mark.extended),
+        pytest.param(("relative", "added", "last"), "fp32", marks=pytest.mark.extended),
+    ],
+)
+def test_a_packed_graph_builds(bench, kind, precision):
+    spec = bench.build_packed(encoders.encoder(*kind), precision)
+    assert Path(spec.folder, "model.plan").stat().st_size
 
 
 @on_rtx

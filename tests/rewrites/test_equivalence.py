@@ -10,13 +10,16 @@ import pytest
 from planforge.backends.local_tools import PlainSession
 from planforge.graph import files
 from planforge.graph.metadata import Export
+from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.registry import REWRITES
 from planforge.sources.export import export
 from planforge.sources.settings import ModelSettings
-from support import generated_graphs
-from support.variants import CUDA
+from support import encoders, generated_graphs
+from support.variants import CUDA, exported
 
 SEEDS, FEEDS = range(64), 10
+# Packing changes a graph's inputs, so it has a test of its own below.
+IN_PLACE = [kind for kind in REWRITES if kind is not PackTokens]
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +40,10 @@ def cases(tmp_path_factory):
 @pytest.mark.parametrize(
     "route",
     [
-        *(f"{kind.name}={value}" for kind in REWRITES for value in kind.values if value != "off"),
+        *(f"{kind.name}={value}" for kind in IN_PLACE for value in kind.values if value != "off"),
         " ".join(
             f"{kind.name}={kind.values[-1 if kind.values[2:] else 0]}"
-            for kind in REWRITES
+            for kind in IN_PLACE
             if kind.exact
         ),
     ],
@@ -70,3 +73,30 @@ def test_a_rewrite_changes_no_result(cases, tmp_path, route):
                     strict=True,
                 )
     assert changed > 1, "add its pattern to support/generated_graphs.py"
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.extended] * (n % 3 > 0)) for n in range(16)]
+)
+def test_packing_changes_no_result_alone_or_with_the_exact_rewrites(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    positions, head = [*encoders.POSITIONS][seed % 4], [*encoders.HEAD_KINDS][seed // 4]
+    sizes = [{}, {}, {"S": 12}, {"N": 6}, {"N": 6, "S": 12}][seed % 5]
+    fixed = sizes if seed % 2 else {}  # by the profile, and otherwise by the graph
+    dims = ",".join(str(name if fixed else sizes.get(name, name)) for name in "NS")
+    mask, penalty = [*encoders.MASKS][rng.integers(3)], rng.choice([-1e4, np.finfo(np.float32).min])
+    proto = encoders.encoder(positions, mask, head, dims, np.float32(penalty))
+    original = files.load(exported(tmp_path, proto).graph)
+    study = PackTokens(dialect=CUDA).examine(original)
+    packed = rewritten = PackTokens(dialect=CUDA, study=study)(original).model
+    for kind in (kind for kind in IN_PLACE if kind.exact):
+        rewritten = kind(kind.values[-1 if kind.values[2:] else 0], CUDA, fixed)(rewritten).model
+    source = PlainSession(tmp_path / "source.onnx")
+    for model in (packed, rewritten):
+        ir.save(model, tmp_path / "model.onnx")
+        run = PlainSession(tmp_path / "model.onnx").run
+        for index, side in enumerate(["right", "left", "anywhere"] * 2):
+            drawn = dict(zip("NS", rng.integers(1, [13, 15]), strict=True)) | sizes
+            feed = encoders.texts(drawn["N"], drawn["S"], seed, side)
+            found = encoders.run_packed(run, study.packing, feed, index > 2 and "S" not in sizes)
+            encoders.assert_close(found, source.run(feed)["y"], feed)

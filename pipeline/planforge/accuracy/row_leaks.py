@@ -25,13 +25,23 @@ Run = Callable[[Arrays], Arrays]
 
 
 def judge(
-    batch: Sample, layout: Layout, run: Run, on: str, shares_ranges: bool = False
+    batch: Sample,
+    layout: Layout,
+    run: Run,
+    on: str,
+    shares_ranges: bool = False,
+    packed_by: str | None = None,
 ) -> list[GateResult]:
     """A result for each float output that has a row for each sample.
 
     An engine that `shares_ranges` quantizes by the whole batch, so its rows only change places.
+    Where rows are `packed_by` a mask, that decides where they lie and so how they are rounded.
+    It therefore stays as it is.
     """
-    size = len(batch.rows)
+    size, mask = len(batch.rows), {packed_by: batch.feed[packed_by]} if packed_by else {}
+    if shares_ranges:  # only sequences of one length can change places under the same mask
+        mask = {name: np.ones_like(array) for name, array in mask.items()}
+        batch = replace(batch, feed=batch.feed | mask)
 
     def rows(feed: Arrays) -> Arrays:
         found = run(feed).items()
@@ -49,7 +59,7 @@ def judge(
     try:
         noise = list(changes(np.ones(size, bool), batch.feed))
         mixtures = _mixtures(batch.feed, size, shares_ranges)
-        moved = [change for mixed in mixtures for change in changes(*mixed)]
+        moved = [change for kept, feed in mixtures for change in changes(kept, feed | mask)]
     except Unsound as error:
         score = Score("row_leak", "relative", error.output, None, size, str(error))
         return [verdicts.judge(score, None, on, False)]

@@ -60,7 +60,9 @@ class PackedSession(Session):
         length = mask.shape[1]
         if all(isinstance(feed[name], np.ndarray) for name in others):
             shapes = self.spec.profiles[profile].shapes
-            length = self._packer.length(length, min(shapes[n].max[1] for n in self._packing.inputs))
+            length = self._packer.length(
+                length, min(shapes[n].max[1] for n in self._packing.inputs)
+            )
         longer = {name: extended(feed[name], length) for name in others}
         return feed | longer | self._packer.pack(mask, length)
 

@@ -21,7 +21,7 @@ from planforge.data.settings import DataSettings
 from planforge.errors import PlanforgeError
 from planforge.graph import cleanup, default_inputs, files, interface
 from planforge.graph.reference import Reference
-from planforge.project import commands, proposal, size_ranges
+from planforge.project import commands, interface_choice, proposal, size_ranges
 from planforge.project.composing import Project
 from planforge.project.workspace import Workspace
 from planforge.shapes.signature import Signature
@@ -85,6 +85,7 @@ class Init:
             shutil.copytree(
                 template / "examples", draft / "examples", copy_function=shutil.copyfile
             )
+        interface_choice.allow_packing(draft, self.model, settings.data, self.overrides, self.note)
         if settings.backend.name == "auto":
             # Written down, so that a broken driver in CI cannot ship a CPU model.
             groups["backend"] = Project(Workspace(draft)).target(settings).host.info.platform.name

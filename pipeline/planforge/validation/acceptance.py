@@ -38,6 +38,7 @@ from planforge.tuning.target import Host, TargetFolder
 from planforge.tuning.trials.results import EngineFiles, Finalist, Shortlist, Verdict
 from planforge.tuning.trials.runner import ENGINE_FAULTS
 from planforge.validation import real_noise
+from planforge.validation.packed_corners import packed_corners
 from planforge.workers.client import LoadedEngine
 
 _COMPARED = (
@@ -63,6 +64,8 @@ class Validation:
         reference, samples = Reference(self.export.runnable), self.acceptance.samples
         with progress.step("computing FP32's outputs at the profiles' corners"):
             derived = dict(corners(samples, shortlist.profiles, data.layout, reference))
+            if shortlist.packing and any(map(shortlist.packing_of, shortlist.finalists)):
+                derived |= packed_corners(derived, shortlist.packing, reference)
         rejected: list[Rejection] = []
         attempts: list[list[GateResult]] = []
         gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
@@ -133,8 +136,7 @@ class Validation:
             later["repeat"] = list(itertools.islice(batches(), _REPEATED_BATCHES))
             for name, chosen in later.items():
                 results += gate.judge(gate.measure(chosen, engine.run), name)
-            shares_ranges = spec.knobs.get("activations") == "dynamic"
-            results += _row_leaks(derived, gate.layout, engine, reference, shares_ranges)
+            results += _row_leaks(derived, gate.layout, engine, reference, spec)
             if not all(result.passed for result in results):
                 return results
             if twin is None:
@@ -157,6 +159,7 @@ class Validation:
             shortlist.options | finalist.route,
             self.host.device,
             tuple(str(self.folder.finalists / name) for name in shortlist.plugins),
+            packing=shortlist.packing,
         )
 
     def _noise_record(self, finalist: Finalist) -> dict[str, object]:
@@ -198,7 +201,7 @@ def _row_leaks(
     layout: Layout,
     engine: LoadedEngine,
     reference: Reference,
-    shares_ranges: bool,
+    spec: EngineSpec,
 ) -> list[GateResult]:
     """On the corner with the most rows, unless the model's own rows affect each other."""
     name = max(derived, key=lambda name: len(derived[name].rows), default=None)
@@ -214,8 +217,10 @@ def _row_leaks(
             return True
         return any(result.value is None or result.value > row_leaks.LIMIT / 30 for result in own)
 
+    shares_ranges = spec.knobs.get("activations") == "dynamic"
+    mask = spec.packs.mask if spec.packs else None
     try:
-        results = row_leaks.judge(derived[name], layout, engine.run, name, shares_ranges)
+        results = row_leaks.judge(derived[name], layout, engine.run, name, shares_ranges, mask)
     except ENGINE_FAULTS:
         if not model_mixes_rows():
             raise

@@ -61,7 +61,9 @@ class VariantWriter:
             model = result.model
         model = rewriter.prepare(model, recipe.precision)
         untransposed = self.plain_gemms and gemms.untranspose(model)
-        rewrites = registry.chosen({**knobs, PackTokens.name: "off"}, rewriter.dialect, self.fixed_dims)
+        rewrites = registry.chosen(
+            {**knobs, PackTokens.name: "off"}, rewriter.dialect, self.fixed_dims
+        )
         for rewrite in rewrites if recipe.precision in _WITH_SCALES else ():
             recipe = replace(recipe, high={**recipe.high, **rewrite.unquantized(model)})
         kept = {n: k for n, k in rewriter.apply(model, recipe).items() if n.graph is not None}

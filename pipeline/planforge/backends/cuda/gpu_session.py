@@ -78,7 +78,7 @@ class GpuSession(Session):
         self._inputs = cuda_api.Buffers()
 
     def _take(self, spec: TensorSpec, array: Any) -> Any:
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, (np.ndarray, DeviceArray)):
             self.device.activate()
             array = device_arrays.view(array, self.stream.handle)
         if not isinstance(array, DeviceArray):

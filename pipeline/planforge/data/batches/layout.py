@@ -10,6 +10,8 @@ from planforge.errors import ConfigError, choices
 from planforge.io.frames import Array, Arrays
 from planforge.shapes.signature import Signature
 
+USUAL_MASKS = ("attention_mask", "input_mask")
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -38,7 +40,7 @@ def find_mask(wanted: str | None, signature: Signature, sample: Sample) -> Layou
     candidates = [spec.name for spec in signature.inputs if len(spec.dims) == 2]
     named = wanted != "auto"
     if not named:
-        usual = (name for name in candidates if name.lower() in ("attention_mask", "input_mask"))
+        usual = (name for name in candidates if name.lower() in USUAL_MASKS)
         wanted = next(usual, None)
     if wanted is None:
         return Layout()

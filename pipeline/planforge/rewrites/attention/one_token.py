@@ -1,12 +1,14 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
+from onnx_ir.passes import common
 
 from planforge.graph import queries
 from planforge.graph.edit import Editor
 from planforge.rewrites.rewrite import Rewrite
 from planforge.routes.knob import FIRST_GUESS
+from planforge.shapes.packing import PLACES
 
 _ELEMENTWISE = frozenset(
     "Add Cast Clip Div Erf Gelu Identity Mul Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh".split()
@@ -21,6 +23,7 @@ class Tail:
     depth: int  # the token axis, counted from the end as broadcasting does
     nodes: list[ir.Node]
     entries: list[tuple[ir.Node, int]]  # their inputs that come from elsewhere
+    lookup: ir.Node | None = None  # of packed rows, which `pick` has flattened for it
 
 
 def _tails(model: ir.Model) -> Iterator[Tail]:
@@ -32,6 +35,21 @@ def _tails(model: ir.Model) -> Iterator[Tail]:
             tail = _tail(model.graph, node, depth) if depth > 1 else None
             if tail and any(queries.op(member) == "MatMul" for member in tail.nodes):
                 yield tail
+        if flatten := _flattened_rows(node):
+            tail = _tail(model.graph, flatten, 2)
+            are_rows = all(_rank(reader.inputs[slot]) == 3 for reader, slot in tail.entries)
+            if are_rows and any(queries.op(member) == "MatMul" for member in tail.nodes):
+                yield replace(tail, lookup=node)
+
+
+def _flattened_rows(node: ir.Node) -> ir.Node | None:
+    """The reshape of packed rows, if this node alone reads it, for one token of each sequence."""
+    places = queries.made_by(node.inputs[1], "Gather") if queries.op(node) == "Gather" else None
+    if places is None or queries.present_inputs(places)[0].name != PLACES:
+        return None
+    flatten = queries.made_by(node.inputs[0], "Reshape")
+    is_alone = flatten and len(flatten.outputs[0].uses()) == 1
+    return flatten if flatten and is_alone and _rank(flatten.inputs[0]) == 3 else None
 
 
 class OneToken(Rewrite):
@@ -46,9 +64,12 @@ class OneToken(Rewrite):
 
 
 def _narrow(editor: Editor, tail: Tail) -> None:
-    position = queries.constant(tail.pick.inputs[1])
-    assert position is not None
-    index = editor.constant(f"{tail.pick.name}/token", position.reshape(1))
+    if tail.lookup:
+        index = queries.present_inputs(tail.lookup)[1]
+    else:
+        position = queries.constant(tail.pick.inputs[1])
+        assert position is not None
+        index = editor.constant(f"{tail.pick.name}/token", position.reshape(1))
     narrowed: dict[ir.Value, ir.Value] = {}
     for reader, slot in tail.entries:
         whole = reader.inputs[slot]
@@ -57,11 +78,18 @@ def _narrow(editor: Editor, tail: Tail) -> None:
             continue
         if whole not in narrowed:
             name, axis = f"{whole.name}/token", len(whole.shape) - tail.depth
-            gather = editor.node(name, "Gather", [whole, index], whole.dtype, axis=axis)
-            narrowed[whole] = editor.after_definition(whole, gather)
+            source = whole
+            if tail.lookup:
+                flatten = editor.node(f"{name}s", "Flatten", [source], whole.dtype, axis=2)
+                source, axis = editor.after_definition(source, flatten), 0
+            gather = editor.node(name, "Gather", [source, index], whole.dtype, axis=axis)
+            narrowed[whole] = editor.after_definition(source, gather)
         reader.replace_input_with(slot, narrowed[whole])
     for node in tail.nodes:
         node.outputs[0].shape = None
+    if tail.lookup:
+        tail.lookup.outputs[0].replace_all_uses_with(queries.present_inputs(tail.pick)[0])
+        common.TopologicalSortPass()(editor.model)  # the places are now read earlier
 
 
 def _rank(value: ir.Value | None) -> int | None:

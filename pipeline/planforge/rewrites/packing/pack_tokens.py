@@ -4,7 +4,6 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from planforge.graph.edit import Editor
-from planforge.rewrites.attention.one_token import OneToken
 from planforge.rewrites.packing import packed_graph, packing_study
 from planforge.rewrites.packing.packed_region import Declined
 from planforge.rewrites.packing.packing_study import Study
@@ -20,25 +19,18 @@ class PackTokens(Rewrite):
     The graph gains two inputs, which `shapes/packing.py` describes.
     """
 
-    name, order, needs, lowest_opset = KNOB, 0, ("attention",), 13
+    name, order, needs, lowest_opset = KNOB, 0, ("attention",), 17
     offers = dict.fromkeys(("compiler", "gpu", "cpu"), FIRST_GUESS)
 
     study: Study | None = None  # of this model and dialect, so that it need not be run again
 
     def examine(self, model: ir.Model) -> Study:
         """Raises `Declined`, with the reason."""
-        return packing_study.study(_narrowed(self.prepared(model)).model)
+        return packing_study.study(self.prepared(model))
 
     def rewrite(self, editor: Editor) -> None:
         with contextlib.suppress(Declined):
-            copy = _narrowed(editor.model.clone())
+            copy = Editor(editor.model.clone())
             study = self.study or packing_study.study(copy.model)
             packed_graph.pack(copy, study.packing, study.observations)
             editor.model = copy.model
-
-
-def _narrowed(model: ir.Model) -> Editor:
-    """Once the tokens are packed, `one_token` could no longer tell which the head reads."""
-    editor = Editor(model)
-    OneToken().rewrite(editor)
-    return editor

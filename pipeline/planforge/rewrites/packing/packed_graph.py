@@ -107,7 +107,9 @@ class _Packed:
         dtype = scores.dtype.numpy()
         same = moves.same_sequence(scores, self._axes.of[softmax.outputs[0]])
         bias, added = moves.constant(0, dtype), queries.made_by(scores, "Add")
-        terms = sorted(queries.present_inputs(added), key=self._inside.__contains__) if added else []
+        terms = (
+            sorted(queries.present_inputs(added), key=self._inside.__contains__) if added else []
+        )
         if terms and terms[0] not in self._inside:
             bias, scores = terms
         mask = moves.op("Where", same, bias, moves.constant(np.finfo(dtype).min, dtype))
@@ -121,8 +123,10 @@ class _Packed:
                 sizes = moves.sizes(axes[get("start", 0) : get("end")], packed=False)
                 reader.outputs[0].replace_all_uses_with(moves.op("Identity", sizes), True)
             elif (position := self._picked(reader, value)) is not None:
-                places = moves.op("Gather", moves.places, position, axis=1)
-                self._replace_pick(reader.outputs[0], moves.unpacked(value, axes, places), value)
+                places = moves.op("Gather", moves.places, moves.constant([position]), axis=1)
+                first = np.zeros(self._axes.shape(reader.inputs[1]), int).tolist()
+                reader.replace_input_with(0, moves.unpacked(value, axes, places))
+                reader.replace_input_with(1, moves.constant(first))
             else:
                 reader.replace_input_with(index, moves.unpacked(value, axes, moves.places))
         if value.is_graph_output():
@@ -133,19 +137,11 @@ class _Packed:
             value.name = self._editor.fresh(f"{name}_packed")
             whole.name = name
 
-    def _picked(self, reader: ir.Node, value: ir.Value) -> ir.Value | None:
+    def _picked(self, reader: ir.Node, value: ir.Value) -> int | None:
         """The position, if the reader takes one token of each sequence."""
         axes = self._axes.of[value]
         if queries.op(reader) != "Gather" or axes[:2] != ((BATCH,), (TOKENS,)):
             return None
         on_tokens = reader.attributes.get_int("axis", 0) % len(axes) == 1
-        return reader.inputs[1] if on_tokens and queries.scalar(reader.inputs[1]) is not None else None
-
-    def _replace_pick(self, old: ir.Value, new: ir.Value, source: ir.Value) -> None:
-        """Calibration knows the input of the products that follow by the name of `source`."""
-        self._editor.supersede(old, new)
-        is_plain = not (source.is_graph_output() or new.is_graph_output())
-        if is_plain and any(queries.op(reader) == "MatMul" for reader in queries.consumers(new)):
-            if not any(queries.op(reader) == "MatMul" for reader in queries.consumers(source)):
-                name, source.name = source.name, self._editor.fresh(f"{source.name}_packed")
-                new.name = name
+        position = queries.scalar(reader.inputs[1]) if reader.inputs[0] is value else None
+        return int(position) if on_tokens and position is not None else None

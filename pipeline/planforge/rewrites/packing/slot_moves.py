@@ -49,7 +49,9 @@ class SlotMoves:
 
     def sizes(self, entries: Sequence[Axis | int], packed: bool = True) -> ir.Value:
         """A shape, in which the batch is the number of rows if it is `packed`."""
-        numbers = [e if isinstance(e, int) else _number(e) if is_fixed(e) else None for e in entries]
+        numbers = [
+            e if isinstance(e, int) else _number(e) if is_fixed(e) else None for e in entries
+        ]
         if None not in numbers:
             return self.constant(numbers)
         parts = (

@@ -1,0 +1,153 @@
+"""Which graphs are packed, and how that goes with precisions and other rewrites."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+
+from planforge.backends.local_tools import PlainSession
+from planforge.backends.protocol import Refused
+from planforge.graph import files
+from planforge.rewrites.packing.pack_tokens import PackTokens
+from planforge.rewrites.packing.packed_region import Declined
+from support import encoders, graphs
+from support.encoders import encoder, texts
+from support.variants import CPU, CUDA, TYPED, WEAKLY_TYPED, Calibrated, exported, run_exactly
+
+
+def examined(folder, proto):
+    return PackTokens().examine(files.load(exported(folder, proto).graph)).packing
+
+
+def ops(folder):
+    return Counter(node.op_type for node in onnx.load(folder / "model.onnx").graph.node)
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    model = Calibrated(tmp_path_factory.mktemp("encoder"), encoder(), texts(60, 20))
+    return model, PackTokens().examine(files.load(model.export.graph)).packing
+
+
+@pytest.mark.parametrize(
+    ("head", "dims", "kept", "extendable"),
+    [
+        ("first", "N,S", (0,), True),
+        ("last", "N,S", (-1,), False),
+        ("mean", "N,S", (), True),
+        ("tokens", "N,12", (), False),
+    ],
+)
+def test_it_finds_what_the_head_reads(tmp_path, head, dims, kept, extendable):
+    found = examined(tmp_path, encoder(head=head, dims=dims))
+    assert (found.kept, found.extendable) == (kept, extendable)
+    assert found.outputs == ("y",) * (head == "tokens")
+
+
+@pytest.mark.parametrize(
+    ("proto", "why"),
+    [
+        (encoder(head=encoders.UNMASKED_MEAN), "'y' depends on the padding"),
+        (encoder(penalty=-3.0), "'y' depends on the padding"),
+        (encoder(between=encoders.RUNNING_SUM), r"\(CumSum\) may mix tokens"),
+        (encoder(dims="1,S"), "too small to pack"),
+        (graphs.mlp(), "not masked"),
+    ],
+)
+def test_it_declines_what_it_would_change(tmp_path, proto, why):
+    with pytest.raises(Declined, match=why):
+        examined(tmp_path, proto)
+    assert not PackTokens()(files.load(tmp_path / "export/graph")).modified
+
+
+def test_a_route_that_cannot_be_packed_is_refused(tmp_path):
+    model = Calibrated(tmp_path, encoder(head=encoders.UNMASKED_MEAN), texts(20, 8))
+    with pytest.raises(Refused, match="cannot be packed"):
+        model.variant(pack_tokens="on")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "precision", "tolerance"),
+    [(CUDA, "fp16", 0.01), (WEAKLY_TYPED, "int8", 0.1), (TYPED, "int8", 0.1), (CPU, "int8", 0.1)],
+)
+def test_a_precision_reaches_the_same_products(classifier, dialect, precision, tolerance):
+    model, packing = classifier
+    knobs = {"precision": precision, "one_token": "on"}
+    padded, padded_folder = model.variant(dialect, **knobs)
+    packed, folder = model.variant(dialect, pack_tokens="on", **knobs)
+    assert (packed.precision_share, packed.kept_high) == (padded.precision_share, padded.kept_high)
+    assert ops(folder)["QuantizeLinear"] == ops(padded_folder)["QuantizeLinear"]
+
+    def run(feed):
+        if dialect is CPU:
+            return PlainSession(folder / "model.onnx").run(feed)
+        return {"y": run_exactly(folder, feed)[0]}
+
+    feed = texts(6, 20, seed=1, side="left")
+    found = encoders.run_packed(run, packing, feed, few_shapes=True)
+    encoders.assert_close(found, graphs.run(encoder(), feed)["y"], feed, tolerance)
+
+
+def test_attention_still_fuses_and_the_last_layer_keeps_to_one_token(classifier):
+    knobs = {"pack_tokens": "on", "one_token": "on", "fused_attention": "packed"}
+    folder = classifier[0].variant(CUDA, **knobs)[1]
+    assert (ops(folder)["Attention"], ops(folder)["Softmax"]) == (2, 0)
+    narrowed = files.load(classifier[0].variant(CUDA, pack_tokens="on", one_token="on")[1])
+    inferred = PackTokens().prepared(narrowed).graph
+    shapes = {node.name: list(map(str, node.inputs[0].shape or ())) for node in inferred}
+    assert shapes["out_0_node"] == ["packed_rows", "S", "32"]
+    assert shapes["out_1_node"] == ["N", "1", "32"]
+
+
+def test_a_sequence_without_tokens_leaves_the_others_alone(tmp_path):
+    proto = encoder(mask="window", head="tokens", penalty=-np.inf)
+    model = files.load(exported(tmp_path, proto).graph)
+    files.save(PackTokens()(model).model, tmp_path / "packed")
+    feed = texts(6, 9)
+    feed["attention_mask"][[0, 3]] = 0
+    run = PlainSession(tmp_path / "packed/model.onnx").run
+    found = encoders.run_packed(run, PackTokens().examine(model).packing, feed, few_shapes=True)
+    encoders.assert_close(found, graphs.run(proto, feed)["y"], feed)
+
+
+_SMALL = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+@pytest.mark.extended
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("family", "attention", "dynamo"),
+    [
+        ("Bert", "eager", False),
+        ("Roberta", "sdpa", False),
+        ("MPNet", "eager", False),
+        ("ModernBert", "sdpa", True),
+    ],
+)
+def test_it_packs_what_pytorch_exports(tmp_path, family, attention, dynamo):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    settings = {"intermediate_size": 64, "pad_token_id": encoders.PAD, "local_attention": 8}
+    config = getattr(transformers, f"{family}Config")(
+        **_SMALL, **settings, initializer_range=0.2, attn_implementation=attention
+    )
+
+    class Tokens(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = getattr(transformers, f"{family}Model")(config)
+
+        def forward(self, input_ids, attention_mask):
+            return self.encoder(input_ids=input_ids, attention_mask=attention_mask)[0]
+
+    feed, dims, file = texts(9, 37, side="left"), {0: "N", 1: "S"}, tmp_path / "torch.onnx"
+    dynamic = {"dynamic_shapes" if dynamo else "dynamic_axes": dict.fromkeys(feed, dims)}
+    example = tuple(map(torch.from_numpy, texts(3, 9).values()))
+    names = {"input_names": list(feed), "output_names": ["y"], "opset_version": 17 + dynamo}
+    torch.onnx.export(Tokens().eval(), example, file, dynamo=dynamo, **names, **dynamic)
+    model = files.load(exported(tmp_path, onnx.load(file)).graph)
+    study = PackTokens(dialect=WEAKLY_TYPED).examine(model)
+    files.save(PackTokens(dialect=WEAKLY_TYPED, study=study)(model).model, tmp_path / "packed")
+    run = PlainSession(tmp_path / "packed/model.onnx").run
+    found = encoders.run_packed(run, study.packing, feed, few_shapes=True)
+    encoders.assert_close(found, graphs.run(file, feed)["y"], feed)

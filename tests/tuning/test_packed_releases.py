@@ -1,0 +1,118 @@
+"""`release.interface`, from `init` to the loader."""
+
+import json
+import shutil
+
+import onnx
+import pytest
+
+import planforge
+from planforge.backends.packer import Packer
+from planforge.errors import PlanforgeError
+from planforge.release.triton.repository import add_model
+from planforge.runtime import manifest
+from planforge.runtime.self_test import self_test
+from support import encoders, graphs
+from support.encoders import encoder, texts
+from support.projects import Project
+
+TO_TUNE = ["compose", "export", "prepare", "calibrate", "tune"]
+FORCED = "space.knobs.pack_tokens=on"
+
+
+def searched(project):
+    return [trial["route"].get("pack_tokens") for trial in project.trials]
+
+
+@pytest.fixture(scope="module")
+def packed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packed")
+    return Project(folder, encoder(head="tokens"), texts(80, 24), [FORCED]).build()
+
+
+def test_run_takes_and_returns_what_it_did(packed):
+    names = [value.name for value in onnx.load(packed.release / "model.onnx").graph.input]
+    assert names == ["input_ids", "attention_mask", "packed_slots", "packed_places"]
+    feed = texts(5, 24, seed=3, side="left")
+    with planforge.load(packed.release) as engine:
+        assert [spec["name"] for spec in engine.manifest["inputs"]] == list(feed)
+        found = engine.run({name: array.tolist() for name, array in feed.items()})
+    encoders.assert_close(found["y"], graphs.run(encoder(head="tokens"), feed)["y"], feed)
+    assert self_test(packed.release, None, 0) < 1e-5
+
+
+def test_lengths_that_are_rounded_up_do_not_show(packed, monkeypatch):
+    monkeypatch.setattr("planforge.backends.protocol.Session.prefers_few_shapes", True)
+    feed = texts(5, 13)
+    with planforge.load(packed.release) as engine:
+        found = engine.run(feed)["y"]
+    encoders.assert_close(found, graphs.run(encoder(head="tokens"), feed)["y"], feed)
+    assert found.flags.c_contiguous
+
+
+def test_a_timed_call_packs(packed, monkeypatch):
+    calls, pack = [], Packer.pack
+    with planforge.load(packed.release) as engine:
+        timed = engine._session.stage(texts(5, 24))
+        monkeypatch.setattr(Packer, "pack", lambda *given: calls.append(1) or pack(*given))
+        timed()
+    assert calls == [1]
+
+
+def test_the_gates_reach_the_most_rows_and_the_fewest(packed):
+    gates = packed.manifest["gates"]
+    assert {"main.max without padding", "main.max nearly all padding"} <= {g["on"] for g in gates}
+    assert [gate["value"] for gate in gates if gate["check"] == "row_leak"] == [0]
+
+
+def test_an_older_loader_and_triton_refuse_it(packed, tmp_path, monkeypatch):
+    with pytest.raises(PlanforgeError, match=r"Triton cannot.*release\.interface=plain"):
+        add_model(packed.release, tmp_path / "models", None, 1, None, None, print)
+    assert not (tmp_path / "models").exists()
+    monkeypatch.setattr(manifest, "FORMAT_VERSION", 1)
+    with pytest.raises(PlanforgeError, match="format version 2"):
+        planforge.load(packed.release)
+
+
+def test_it_is_rebuilt_only_under_the_loader_interface(packed, tmp_path):
+    project = packed.copy(tmp_path / "copy")
+    shutil.copytree(packed.release, project.folder / "earlier")
+    project.params(set={"tune": {"search": "refit", "from": "earlier"}, "gate": {"min_samples": 1}})
+    project.params(tune={}, space=None)
+    project.build(["compose", "tune", "validate", "serialize"])
+    assert project.manifest["provenance"]["rebuild"]["passed"] == "refit"
+    assert project.manifest["packing"] == packed.manifest["packing"]
+    project.edit("conf/release/default.yaml", "interface: loader", "interface: plain")
+    with pytest.raises(PlanforgeError, match=r"it is packed, but.*release\.interface=loader"):
+        project.build(["compose", "tune"])
+
+
+@pytest.mark.parametrize(("shortest", "expected"), [(1, ["on", "off"]), (22, [None, None])])
+def test_the_first_guess_packs_only_enough_padding(tmp_path, capsys, shortest, expected):
+    project = Project(tmp_path, encoder(), texts(80, 24, shortest=shortest))
+    assert "release.interface: loader" in capsys.readouterr().out
+    assert searched(project.build(TO_TUNE)) == expected
+
+
+def test_under_plain_the_summary_says_what_it_would_gain(tmp_path, capsys):
+    project = Project(tmp_path, encoder(), texts(80, 24), ["release.interface=plain"]).build()
+    assert "With release.interface=loader it can be left out" in capsys.readouterr().out
+    assert (project.manifest["format_version"], searched(project)) == (1, [None, None])
+    project.set({"space": {"knobs": {"pack_tokens": "on"}}})
+    with pytest.raises(PlanforgeError, match=r"needs release\.interface=loader"):
+        project.build(["compose"])
+
+
+def test_a_model_that_reads_its_padding_is_not_packed(tmp_path):
+    project = Project(tmp_path, encoder(head=encoders.UNMASKED_MEAN), texts(80, 24))
+    assert searched(project.build(TO_TUNE)) == [None, None]
+    notes = json.loads((tmp_path / "build/main/finalists/shortlist.json").read_text())["notes"]
+    assert any("'y' depends on the padding" in note for note in notes)
+    project.set({"backend": {"options": {"pack_tokens": "on"}}})
+    with pytest.raises(PlanforgeError, match="cannot be packed, as its output"):
+        project.build(["compose", "tune"])
+
+
+def test_a_model_without_a_mask_stays_plain(tmp_path):
+    Project(tmp_path)
+    assert "interface: plain" in (tmp_path / "conf/release/default.yaml").read_text()
