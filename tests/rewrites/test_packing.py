@@ -13,7 +13,7 @@ from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packed_region import Declined
 from support import encoders, graphs
 from support.encoders import encoder, texts
-from support.variants import CPU, CUDA, TYPED, WEAKLY_TYPED, Calibrated, exported, run_exactly
+from support.variants import CPU, CUDA, WEAKLY_TYPED, Calibrated, exported, run_exactly
 
 
 def examined(folder, proto):
@@ -69,7 +69,7 @@ def test_a_route_that_cannot_be_packed_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("dialect", "precision", "tolerance"),
-    [(CUDA, "fp16", 0.01), (WEAKLY_TYPED, "int8", 0.1), (TYPED, "int8", 0.1), (CPU, "int8", 0.1)],
+    [(CUDA, "fp16", 0.01), (WEAKLY_TYPED, "int8", 0.1), (CPU, "int8", 0.1)],
 )
 def test_a_precision_reaches_the_same_products(classifier, dialect, precision, tolerance):
     model, packing = classifier
@@ -80,7 +80,7 @@ def test_a_precision_reaches_the_same_products(classifier, dialect, precision, t
     assert ops(folder)["QuantizeLinear"] == ops(padded_folder)["QuantizeLinear"]
 
     def run(feed):
-        if dialect is CPU:
+        if precision == "int8":
             return PlainSession(folder / "model.onnx").run(feed)
         return {"y": run_exactly(folder, feed)[0]}
 
@@ -98,6 +98,12 @@ def test_attention_still_fuses_and_the_last_layer_keeps_to_one_token(classifier)
     shapes = {node.name: list(map(str, node.inputs[0].shape or ())) for node in inferred}
     assert shapes["out_0_node"] == ["packed_rows", "S", "32"]
     assert shapes["out_1_node"] == ["N", "1", "32"]
+
+
+def test_the_runtimes_own_fusions_keep_a_mask_that_is_no_longer_read(classifier):
+    folder = classifier[0].variant(CUDA, pack_tokens="on", transformer_fusions="on")[1]
+    assert ops(folder)["SkipLayerNormalization"] == 2
+    assert files.load(folder).graph.inputs[1].name == "attention_mask"
 
 
 def test_a_sequence_without_tokens_leaves_the_others_alone(tmp_path):

@@ -1,6 +1,8 @@
 """Small text encoders, spelt as exporters spell them, with each kind of position, mask and head."""
 
 import numpy as np
+import onnx_ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from planforge.backends.packer import Packer, extended
 from planforge.shapes.settings import DimRange, ProfileSettings
@@ -90,7 +92,7 @@ def encoder(
     """Two layers. `head` may also be the text of one, and `between` follows each layer."""
     make_mask, apply_mask = MASKS[mask]
     output = f"{dims},{WIDTH}" if head == "tokens" else f"{dims.split(',')[0]},{WIDTH}"
-    return model(
+    proto = model(
         f"""g (int64[{dims}] input_ids, int64[{dims}] attention_mask) => (float[{output}] y) {{
             sizes = Shape(input_ids)  length = Gather(sizes, unit)
             by_head = Concat<axis=0>(sizes, head_sizes)  whole = Concat<axis=0>(sizes, width)
@@ -125,6 +127,7 @@ def encoder(
         quarter=0.25,
         penalty=np.finfo(np.float32).min if penalty is None else penalty,
     )
+    return onnx_ir.to_proto(RemoveUnusedNodesPass()(onnx_ir.from_proto(proto)).model)
 
 
 def texts(count, length, seed=0, side="right", shortest=1):

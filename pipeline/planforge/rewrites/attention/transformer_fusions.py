@@ -24,6 +24,10 @@ class TransformerFusions(Rewrite):
         types = [value.type for value in editor.model.graph.inputs]
         proto = ir.to_proto(ir.external_data.load_to_model(editor.model))
         fused = ir.from_proto(local_tools.fuse_transformer(proto))
+        left = {value.name for value in fused.graph.inputs}
+        for index, value in enumerate(editor.model.graph.inputs):
+            if value.name not in left and not value.uses():  # as a packed graph's mask may be
+                fused.graph.inputs.insert(index, ir.val(value.name, value.dtype, value.shape))
         if [value.type for value in fused.graph.inputs] == types:  # it may drop or narrow one
             fused.opset_imports[self.domain] = 1
             cleanup.name_nodes(fused)
