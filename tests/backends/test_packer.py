@@ -48,7 +48,9 @@ def test_a_mask_of_other_values_is_refused():
         Packer(PACKING, False).pack(np.array([[1, 0.5, 0]]), 3)
 
 
-@pytest.mark.parametrize("backend", [*runtimes.CPU, *runtimes.GPU[:2]])
+@pytest.mark.parametrize(
+    "backend", [pytest.param("ort_cpu", marks=pytest.mark.extended), *runtimes.GPU[:2]]
+)
 @pytest.mark.parametrize(
     "kind", [("learned", "added", "first"), ("rotary", "window", "tokens")], ids="-".join
 )

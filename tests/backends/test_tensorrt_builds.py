@@ -50,13 +50,14 @@ def test_attention_builds_where_no_fused_kernel_fits(bench):
 
 
 @on_rtx
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("kind", "precision"),
     [
         (("learned", "added", "first"), "fp16"),
-        pytest.param(("offset", "filled", "mean"), "int8", marks=pytest.mark.extended),
-        pytest.param(("rotary", "window", "tokens"), "fp16", marks=pytest.mark.extended),
-        pytest.param(("relative", "added", "last"), "fp32", marks=pytest.mark.extended),
+        (("offset", "filled", "mean"), "int8"),
+        (("rotary", "window", "tokens"), "fp16"),
+        (("relative", "added", "last"), "fp32"),
     ],
 )
 def test_a_packed_graph_builds(bench, kind, precision):

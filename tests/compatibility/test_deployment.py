@@ -9,11 +9,12 @@ import pytest
 
 import planforge
 from planforge.runtime.self_test import self_test
-from support import programs
+from support import encoders, graphs, programs
 from support.projects import command
 
 CHECKOUT = Path(__file__).parents[2]
 RELEASE = CHECKOUT / "tests/compatibility/stored/v1/linear"
+PACKED = CHECKOUT / "tests/compatibility/stored/v2/packed"
 KEY = RELEASE.with_suffix(".pub")
 X = [[1.0, -2.0], [3.0, 0.5]]
 Y = np.maximum(np.array(X) @ [[1, 2, 3], [2, 4, -1]] + [0, -1, 0.5], 0)  # what its graph computes
@@ -24,6 +25,13 @@ def test_the_first_format_still_loads_and_runs():
     with planforge.load(RELEASE, key=KEY) as engine:
         np.testing.assert_allclose(engine.run({"x": np.array(X)})["y"], Y, atol=1e-6)
     assert self_test(RELEASE, KEY, 0) < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore:this release was validated on")
+def test_the_first_packed_format_still_loads_and_runs():
+    feed, model = encoders.texts(6, 12, side="left"), encoders.encoder("offset")
+    with planforge.load(PACKED) as engine:
+        encoders.assert_close(engine.run(feed)["y"], graphs.run(model, feed)["y"], feed)
 
 
 @pytest.mark.extended
@@ -49,6 +57,7 @@ def test_the_loader_installs_and_runs_on_python_3_10_alone(tmp_path):
     )
     output = run("python", "-c", program, RELEASE)
     np.testing.assert_allclose(json.loads(output.splitlines()[-1]), Y, atol=1e-6)
+    assert "It runs here" in run("planforge", "verify", PACKED, "--run")
     verify = ("planforge", "verify", RELEASE, "--key", KEY, "--run")
     assert "Install the `signing` extra" in run(*verify, check=False)
     assert "Only `verify` works here" in run("planforge", "doctor", check=False)

@@ -76,12 +76,12 @@ def test_a_rewrite_changes_no_result(cases, tmp_path, route):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.extended] * (n % 3 > 0)) for n in range(16)]
+    "seed", [pytest.param(n, marks=[pytest.mark.extended] * (n % 5 > 0)) for n in range(16)]
 )
 def test_packing_changes_no_result_alone_or_with_the_exact_rewrites(tmp_path, seed):
     rng = np.random.default_rng(seed)
     positions, head = [*encoders.POSITIONS][seed % 4], [*encoders.HEAD_KINDS][seed // 4]
-    sizes = [{}, {}, {"S": 12}, {"N": 6}, {"N": 6, "S": 12}][seed % 5]
+    sizes = [{}, {}, {"S": 12}, {"N": 6}, {"N": 6, "S": 12}][(seed + seed // 4) % 5]
     fixed = sizes if seed % 2 else {}  # by the profile, and otherwise by the graph
     dims = ",".join(str(name if fixed else sizes.get(name, name)) for name in "NS")
     mask, penalty = [*encoders.MASKS][rng.integers(3)], rng.choice([-1e4, np.finfo(np.float32).min])

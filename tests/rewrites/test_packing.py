@@ -6,11 +6,14 @@ import numpy as np
 import onnx
 import pytest
 
+from planforge.accuracy import row_leaks
 from planforge.backends.local_tools import PlainSession
 from planforge.backends.protocol import Refused
+from planforge.data.sample import Row, Sample
 from planforge.graph import files
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packed_region import Declined
+from planforge.shapes.packing import KEY, PLACES, SEQUENCE, SLOTS
 from support import encoders, graphs
 from support.encoders import encoder, texts
 from support.variants import CPU, CUDA, WEAKLY_TYPED, Calibrated, exported, run_exactly
@@ -104,6 +107,25 @@ def test_the_runtimes_own_fusions_keep_a_mask_that_is_no_longer_read(classifier)
     folder = classifier[0].variant(CUDA, pack_tokens="on", transformer_fusions="on")[1]
     assert ops(folder)["SkipLayerNormalization"] == 2
     assert files.load(folder).graph.inputs[1].name == "attention_mask"
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_the_leak_check_sees_within_a_packed_row(classifier, leaks):
+    model, packing = classifier
+    session = PlainSession(model.variant(pack_tokens="on")[1] / "model.onnx")
+
+    def engine(feed):
+        if leaks:
+            feed[SLOTS][[SEQUENCE, KEY]] = 0
+        # As rounding does, this depends on where a sequence lies.
+        return {"y": session.run(feed)["y"] + 0.01 * feed[PLACES][:, :1].astype(np.float32)}
+
+    def run(feed):
+        return {"y": encoders.run_packed(engine, packing, feed)}
+
+    batch = Sample(texts(8, 20), tuple(Row(f"text {index}") for index in range(8)))
+    [result] = row_leaks.judge(batch, model.layout, run, "a corner", packed_by=packing.mask)
+    assert result.passed != leaks
 
 
 def test_a_sequence_without_tokens_leaves_the_others_alone(tmp_path):

@@ -74,6 +74,7 @@ def test_an_older_loader_and_triton_refuse_it(packed, tmp_path, monkeypatch):
         planforge.load(packed.release)
 
 
+@pytest.mark.extended
 def test_it_is_rebuilt_only_under_the_loader_interface(packed, tmp_path):
     project = packed.copy(tmp_path / "copy")
     shutil.copytree(packed.release, project.folder / "earlier")
@@ -87,13 +88,17 @@ def test_it_is_rebuilt_only_under_the_loader_interface(packed, tmp_path):
         project.build(["compose", "tune"])
 
 
-@pytest.mark.parametrize(("shortest", "expected"), [(1, ["on", "off"]), (22, [None, None])])
+@pytest.mark.parametrize(
+    ("shortest", "expected"),
+    [(1, ["on", "off"]), pytest.param(22, [None, None], marks=pytest.mark.extended)],
+)
 def test_the_first_guess_packs_only_enough_padding(tmp_path, capsys, shortest, expected):
     project = Project(tmp_path, encoder(), texts(80, 24, shortest=shortest))
     assert "release.interface: loader" in capsys.readouterr().out
     assert searched(project.build(TO_TUNE)) == expected
 
 
+@pytest.mark.extended
 def test_under_plain_the_summary_says_what_it_would_gain(tmp_path, capsys):
     project = Project(tmp_path, encoder(), texts(80, 24), ["release.interface=plain"]).build()
     assert "With release.interface=loader it can be left out" in capsys.readouterr().out
@@ -103,6 +108,7 @@ def test_under_plain_the_summary_says_what_it_would_gain(tmp_path, capsys):
         project.build(["compose"])
 
 
+@pytest.mark.extended
 def test_a_model_that_reads_its_padding_is_not_packed(tmp_path):
     project = Project(tmp_path, encoder(head=encoders.UNMASKED_MEAN), texts(80, 24))
     assert searched(project.build(TO_TUNE)) == [None, None]
