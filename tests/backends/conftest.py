@@ -54,8 +54,9 @@ class Bench:
         dialect = runtimes.require(self.backend, to_run=False).dialect
         model = Calibrated(self.folder, proto, encoders.texts(40, 20))
         packing = PackTokens(dialect=dialect).examine(files.load(model.export.graph)).packing
-        knobs = {"pack_tokens": "on", "one_token": "on", "lean_masks": "on"}
-        variant, graph = model.variant(dialect, precision=precision, **knobs)
+        rewrites = ("pack_tokens", "lean_shapes", "plain_attention", "lean_masks", "one_token")
+        knobs = dict.fromkeys(rewrites, "on")
+        variant, graph = model.variant(dialect, precision=precision, blocks="whole", **knobs)
         signature, engine = model.facts.signature, self.folder / "packed"
         engine.mkdir()
         profiles = resolve_profiles(encoders.PROFILES, signature)

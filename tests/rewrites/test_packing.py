@@ -77,6 +77,7 @@ def test_a_route_that_cannot_be_packed_is_refused(tmp_path):
 def test_a_precision_reaches_the_same_products(classifier, dialect, precision, tolerance):
     model, packing = classifier
     knobs = {"precision": precision, "one_token": "on"}
+    knobs |= {"blocks": "whole", "residuals": "on"} if dialect is WEAKLY_TYPED else {}
     padded, padded_folder = model.variant(dialect, **knobs)
     packed, folder = model.variant(dialect, pack_tokens="on", **knobs)
     assert (packed.precision_share, packed.kept_high) == (padded.precision_share, padded.kept_high)

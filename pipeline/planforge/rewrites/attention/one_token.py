@@ -79,6 +79,10 @@ def _narrow(editor: Editor, tail: Tail) -> None:
         if whole not in narrowed:
             name, axis = f"{whole.name}/token", len(whole.shape) - tail.depth
             source = whole
+            if queries.op(reader) == "QuantizeLinear" and _from_quantized_attention(whole):
+                # It fuses only if its result is quantized at once. Doing so twice changes nothing.
+                scale, zero = queries.present_inputs(reader)[1], queries.input_at(reader, 2)
+                source = editor.quantize_dequantize(whole, scale, zero)
             if tail.lookup:
                 flatten = editor.node(f"{name}s", "Flatten", [source], whole.dtype, axis=2)
                 source, axis = editor.after_definition(source, flatten), 0
@@ -90,6 +94,17 @@ def _narrow(editor: Editor, tail: Tail) -> None:
     if tail.lookup:
         tail.lookup.outputs[0].replace_all_uses_with(queries.present_inputs(tail.pick)[0])
         common.TopologicalSortPass()(editor.model)  # the places are now read earlier
+
+
+def _from_quantized_attention(value: ir.Value) -> bool:
+    """Whether one quantizer is all that reads it, too."""
+    alone, node = queries.sole_consumer(value) is not None, value.producer()
+    while node is not None and queries.op(node) in ("Reshape", "Transpose"):
+        node = queries.present_inputs(node)[0].producer()
+    for op_type in ("MatMul", "DequantizeLinear", "QuantizeLinear"):
+        fits = node is not None and queries.op(node) == op_type
+        node = queries.present_inputs(node)[0].producer() if node and fits else None
+    return alone and queries.op(node) == "Softmax"
 
 
 def _rank(value: ir.Value | None) -> int | None:
