@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import jsonschema
 import onnx
 import pytest
 
@@ -14,6 +15,7 @@ from planforge.runtime import manifest
 from planforge.runtime.self_test import self_test
 from support import encoders, graphs
 from support.encoders import encoder, texts
+from support.manifests import schema
 from support.projects import Project
 
 TO_TUNE = ["compose", "export", "prepare", "calibrate", "tune"]
@@ -38,6 +40,7 @@ def test_run_takes_and_returns_what_it_did(packed):
         assert [spec["name"] for spec in engine.manifest["inputs"]] == list(feed)
         found = engine.run({name: array.tolist() for name, array in feed.items()})
     encoders.assert_close(found["y"], graphs.run(encoder(head="tokens"), feed)["y"], feed)
+    jsonschema.validate(packed.manifest, schema())
     assert self_test(packed.release, None, 0) < 1e-5
 
 
