@@ -16,7 +16,7 @@ from planforge.errors import PlanforgeError
 from planforge.graph import files
 from planforge.shapes.settings import DimRange, ProfileSettings
 from planforge.shapes.signature import Signature
-from support import block_graphs, graphs, programs, runtimes
+from support import block_graphs, encoders, graphs, programs, runtimes
 from support.variants import TYPED, Calibrated
 
 on_rtx = pytest.mark.parametrize("backend", ["tensorrt_rtx"])
@@ -72,6 +72,22 @@ def test_attention_builds_in_the_forms_that_fuse(bench, tmp_path, spelling, rout
     assert sum(node.op_type == op for node in files.load(folder).graph) == count
     sizes = ProfileSettings(dims={"N": DimRange(1, 4, 8), "S": DimRange(2, 12, 64)})
     assert Path(bench.build(folder, {"main": sizes}, variant=variant).folder, "model.plan").exists()
+
+
+@on_rtx
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("kind", "precision"),
+    [
+        (("learned", "added", "first"), "fp16"),
+        (("offset", "filled", "mean"), "int8"),
+        (("rotary", "window", "tokens"), "fp16"),
+        (("relative", "added", "last"), "fp32"),
+    ],
+)
+def test_a_packed_graph_builds(bench, kind, precision):
+    spec = bench.build_packed(encoders.encoder(*kind), precision)
+    assert Path(spec.folder, "model.plan").stat().st_size
 
 
 @on_rtx
