@@ -61,14 +61,16 @@ def _unusable(probes: list["Probe"]) -> list[str]:
 
 
 def _examine(probes: list["Probe"], python: str | None, device: int) -> list[str]:
+    from planforge import progress
     from planforge.cli.display import print_table
+    from planforge.project.contract.cases import CASES
     from planforge.project.contract.examination import examine
 
     broken = []
     for info in (found.info for found in probes if found.info and not found.problem):
         name = info.platform.name
         print(f"\nTrying {name} {info.platform.versions['runtime']}.", flush=True)
-        outcomes = list(examine(info, python, device))
+        outcomes = list(progress.track(examine(info, python, device), name, len(CASES)))
         rows = [
             (o.case, o.state, o.message if o.state == "skipped" else f"{o.seconds:.1f} s")
             for o in outcomes

@@ -4,7 +4,7 @@ import functools
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -39,21 +39,24 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
         files.scratch_reference(model, graph, guide=True) as reference,
         ThreadPoolExecutor(_THREADS) as pool,
     ):
+        pending: list[Future[None]] = []  # one sample is counted while the next one runs
         for sample in samples:
             count += len(sample.rows)
             tensors = sample.feed | reference.run(sample.feed, sample.origin)
+            _finish(pending)
             real = _real_positions(sample, layout)
             floats: dict[str, list[Array]] = {}  # a tensor's statistics stay with one thread
             for name, values in tensors.items():
                 if values.dtype.kind == "f":
                     floats.setdefault(names.get(name, name), []).append(values)
-            list(pool.map(functools.partial(gatherer.add_all, real), floats, floats.values()))
-            moments.add(tensors, real)
+            pending = [pool.submit(moments.add, tensors, real)]
+            pending += [pool.submit(gatherer.add_all, real, *each) for each in floats.items()]
             for node in heavy:
                 shape_of = functools.partial(_shape, tensors)
                 totals[queries.name_of(node)] += int(
                     operation_counts.multiply_accumulates(node, shape_of)
                 )
+        _finish(pending)
     for own, other in addends:
         gatherer.drop_what_the_sum_loses(own, other)
     ignored = dict(sorted(gatherer.ignored.items()))
@@ -76,6 +79,11 @@ def _observed_tensors(model: ir.Model) -> dict[str, int]:
         editor.finish()
         observed |= sites.observed_tensors(editor.model)
     return observed
+
+
+def _finish(tasks: list[Future[None]]) -> None:
+    for task in tasks:
+        task.result()
 
 
 def _shape(tensors: Arrays, value: ir.Value) -> tuple[int, ...]:
@@ -107,6 +115,7 @@ class _Moments:
         self._sites = {key: site for site in found if (key := rounding.moments_key(site))}
         self._sums: Arrays = {}
         self._rows: Counter[str] = Counter()
+        self._waiting: dict[str, list[Array]] = {key: [] for key in self._sites}
 
     def add(self, tensors: Arrays, real: Array | None) -> None:
         for key, site in self._sites.items():
@@ -122,12 +131,22 @@ class _Moments:
                     continue
                 kept = sample if site.is_conv else _without_padding(sample[None], own)
                 rows = np.nan_to_num(rounding.inputs(site, kept), posinf=0, neginf=0)
-                if key not in self._sums:
-                    self._sums[key] = np.zeros((rows.shape[1],) * 2)
-                self._sums[key] += rows.T @ rows
-                self._rows[key] += len(rows)
+                self._waiting[key].append(rows)
+                if sum(map(len, self._waiting[key])) >= rows.shape[1]:
+                    self._sum_up(key)
+
+    def _sum_up(self, key: str) -> None:
+        """With fewer rows than columns, adding a product takes longer than computing it."""
+        if self._waiting[key]:
+            rows, self._waiting[key] = np.concatenate(self._waiting[key]), []
+            if key not in self._sums:
+                self._sums[key] = np.zeros((rows.shape[1],) * 2)
+            self._sums[key] += rows.T @ rows
+            self._rows[key] += len(rows)
 
     def result(self) -> Arrays:
+        for key in self._sites:
+            self._sum_up(key)
         return {
             key: (sums / self._rows[key]).astype(np.float32)
             for key, sums in self._sums.items()
