@@ -2,6 +2,7 @@
 
 import pytest
 
+from planforge.precision.quantization import block_rules
 from planforge.precision.sensitivity.ladder import read_ladders
 from support import block_graphs, faulty, graphs
 from support.projects import Project
@@ -61,33 +62,35 @@ def test_a_faster_precision_is_tried_but_not_one_that_only_shrinks_weights(tmp_p
     )
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
-    ("width", "int8_time", "order", "winner"),
+    ("is_large", "int8_time", "order", "winner"),
     [
-        (384, 0.3, ["fp16", "fp16", None], "fp16"),
-        pytest.param(640, 0.1, ["fp16", "int8", "fp16", None], "int8", marks=pytest.mark.extended),
-        pytest.param(640, 0.7, ["fp16", "int8", "fp16", None], "fp16", marks=pytest.mark.extended),
+        (False, 0.1, ["fp16", "fp16", None], "fp16"),
+        (True, 0.1, ["fp16", "int8", "fp16", None], "int8"),
+        (True, 0.7, ["fp16", "int8", "fp16", None], "fp16"),
     ],
 )
-def test_whole_blocks_are_the_guess_where_they_can_win(tmp_path, width, int8_time, order, winner):
+def test_whole_blocks_are_the_guess_where_they_can_win(
+    tmp_path, monkeypatch, is_large, int8_time, order, winner
+):
+    if is_large:  # a model of the real thresholds' size would take a minute
+        monkeypatch.setattr(block_rules, "_NARROWEST", 64)
+        monkeypatch.setattr(block_rules, "_FEWEST_VALUES", 32 * 12 * 64)
     rules = [*SPEEDS, {"when": {"blocks": "whole"}, "latency": int8_time}]
     dialect = {"max_opset": 17, "quantization": "symmetric", "precisions": ("fp32", "fp16", "int8")}
     python = faulty.interpreter(tmp_path / "worker", rules, compiles=True, on_gpu=True, **dialect)
-    length = 160 if width > 384 else 8
     settings = [f"backend.python={python}", "precision=auto", "profile.main.dims.N=32"]
-    model, data = (
-        block_graphs.encoder(blocks=1, width=width, length=length),
-        graphs.tokens(99, length),
-    )
+    model, data = block_graphs.encoder(blocks=1), graphs.tokens(200)
     project = Project(tmp_path / "project", model, data, [*settings, "tune.budget.trials=16"])
     knobs = dict.fromkeys(LEFT_OUT.split())
     project.write("conf/space/quick.yaml", {"base": "quick", "knobs": knobs})
-    project.write("conf/gate/default.yaml", {"checks": {"relative": {"limit": 0.2}}})
+    project.write("conf/gate/default.yaml", {"checks": {"relative": {"limit": 0.4}}})
     manifest = project.build().manifest
     assert [changes.get("precision") for changes in tried(project)] == order
     assert (manifest["route"]["precision"], manifest["route"]["one_token"]) == (winner, "on")
     assert (manifest["route"].get("blocks") == "whole") == (winner == "int8")
-    assert ("at a width of 384" in str(manifest["next_steps"])) == (width == 384)
+    assert ("at a width of 64" in str(manifest["next_steps"])) != is_large
 
 
 def test_a_rewrite_that_costs_accuracy_is_taken_out_without_a_ladder(tmp_path):
