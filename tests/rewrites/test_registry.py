@@ -62,7 +62,9 @@ def test_the_ready_spaces_hold_what_the_first_release_listed(backend, files):
     listed = axes(stored(*files), backend, knobs_of(backend))
     if (backend, ready.base) == ("tensorrt", "quick"):  # a build each, and seldom any gain
         del listed["optimization_level"], listed["aux_streams"], listed["tiling"]
-    assert axes(ready, backend, knobs_of(backend)) == listed
+    found = axes(ready, backend, knobs_of(backend))
+    later = {"lean_shapes", "native_attention", "plain_attention"}  # where only thorough has them
+    assert {name: found[name] for name in found if name in listed or name not in later} == listed
 
 
 def test_an_earlier_project_searches_a_new_rewrite_but_none_that_it_took_out(new_rewrite):
