@@ -36,6 +36,8 @@ class LeanShapes(Rewrite):
             slot = _SIZE_ARGUMENT.get(queries.op(node))
             if slot is not None and queries.constant(node.inputs[slot]) is None:
                 _simplify(editor, node, slot, sizes, targets)
+            elif queries.op(node) in ("Gather", "Slice"):
+                _store_if_fixed(editor, node, sizes)
         for node in nodes:
             _relabel(node, sizes)
         for lookup in lookups:
@@ -76,6 +78,15 @@ def _simplify(
             return
     if (target := targets.get(node, wanted)) is not None:
         node.replace_input_with(slot, target)
+
+
+def _store_if_fixed(editor: Editor, node: ir.Node, sizes: InputSizes) -> None:
+    """A fixed size of a tensor with a dynamic batch. A runtime then folds what follows from it."""
+    result = node.outputs[0]
+    numbers = [None if size is None else number(size) for size in sizes.held(result)]
+    if numbers and all(numbers) and result.shape is not None and not result.is_graph_output():
+        array = np.array(numbers if len(result.shape) else numbers[0], np.int64)
+        result.replace_all_uses_with(editor.constant(f"{node.name}/sizes", array))
 
 
 def _constant_target(before: list[Size], after: list[Size], sizes: InputSizes) -> list[int] | None:
