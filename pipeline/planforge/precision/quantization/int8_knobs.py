@@ -64,8 +64,8 @@ def axes(
 def recipes(
     dialect: Dialect, traits: Collection[str] | None, given: dict[str, str]
 ) -> Iterator[dict[str, str]]:
-    if given.get("blocks") == "whole":  # so many quantizers need both clipping and smoothing
-        for method, smoothing in (("mse", "0.5"), ("mse", "0.75"), ("max", "0.5"), ("mse", "off")):
+    if given.get("blocks") == "whole":  # so many quantizers always need smoothing
+        for method, smoothing in (("mse", "0.5"), ("mse", "0.75"), ("max", "0.75"), ("max", "0.5")):
             yield given | {"calibration": method, "smoothing": smoothing}
         return
     for smoothing in reversed(_strengths(traits)):
