@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from planforge.config.compose import Composer, assign, template_folder
 from planforge.config.params import TAKE_MAPPINGS, Overrides
 from planforge.errors import PlanforgeError
-from planforge.project import commands
+from planforge.project import commands, interface_choice
 from planforge.project.composing import Project
 from planforge.project.onboarding import hub_overrides
 from planforge.project.onboarding.drafted import Drafted
@@ -82,6 +82,7 @@ class Init:
             shutil.copytree(
                 template / "examples", draft / "examples", copy_function=shutil.copyfile
             )
+        interface_choice.allow_packing(draft, self.folder, settings, self.overrides, self.note)
         if settings.backend.name == "auto":
             # Written down, so that a broken driver in CI cannot ship a CPU model.
             groups["backend"] = Project(Workspace(draft)).target(settings).host.info.platform.name
