@@ -66,5 +66,5 @@ def test_a_corners_score_near_zero_is_measured_against_the_samples():
     signature = Signature((), (TensorSpec("y", "float32", ("N", 1)),))
     gate = Gate.of(GateSettings({"scores": CheckSettings()}), signature, Layout())
     gate = gate.for_corners(drifts(gate, [-11, -10, 9], 0.125))
-    for error, passes in ((0.5, True), (1.0, False)):
+    for error, passes in ((0.25, True), (0.5, False)):
         assert all(r.passed for r in gate.judge(drifts(gate, [0.2], error), "max")) == passes

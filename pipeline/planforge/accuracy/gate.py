@@ -19,7 +19,6 @@ from planforge.shapes.signature import Signature
 _MEDIAN_DRIFT_LIMIT = 0.35
 _CORNER_DETECTION_FLOOR = 0.6  # a corner may hold just a few detections
 _CORNER_DETECTION_DRIFT = 0.1
-_UNSURE_DRIFT = 0.35
 
 
 @dataclass(frozen=True)
@@ -136,9 +135,8 @@ class Gate:
             if check.drift:
                 least = _CORNER_DETECTION_DRIFT if is_detection else checks.RELATIVE_LIMIT
                 shown = values.get((check.name, str(settings.output)), 0.0)
-                widened = min(6 * shown, _UNSURE_DRIFT) if settings.output in unsure else 0.0
                 if check.drift == "worst":  # it comes before the median, which shares its limit
-                    worst[settings.output] = max(least, 3 * shown, widened)
+                    worst[settings.output] = max(least, 3 * shown)
                 settings = replace(settings, limit=worst[settings.output])
                 check = replace(check, least_scale=scales.get(str(settings.output), 0.0))
             elif is_detection:

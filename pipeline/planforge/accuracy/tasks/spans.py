@@ -19,7 +19,7 @@ _SKIPPED = -100  # the label that Transformers gives to tokens which do not coun
 class Entities(Task):
     """F1 over whole entities, as seqeval finds them in the tokens' tags"""
 
-    metric, limit, labelled_limit = "entities", 0.93, 0.99
+    metric, limit, labelled_limit = "entities", 0.95, 0.99
     reads, answer = ("names",), "classes"
     unsure_at_corners = True
 

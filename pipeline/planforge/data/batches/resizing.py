@@ -157,8 +157,9 @@ def _at_length(sample: Sample, shapes: dict[str, Shape], layout: Layout, stretch
         length = shapes[layout.mask][1]
         kept = [np.flatnonzero(row) for row in sample.feed[layout.mask]]
         if stretch and kept and kept[0].size:
-            kept[0] = np.resize(kept[0], length)
-        kept = [positions[:length] for positions in kept]
+            kept[0] = np.resize(kept[0], max(length, kept[0].size))
+        # As a tokenizer cuts: without its closing token, a text is nonsense to the model.
+        kept = [np.r_[k[: length - 1], k[-1]] if len(k) > length > 1 else k[:length] for k in kept]
         for name in layout.padded:
             value = sample.pad_values.get(name, 0)
             rows = (row[k][None] for row, k in zip(sample.feed[name], kept, strict=True))
