@@ -100,6 +100,13 @@ def test_masks_of_any_convention_have_a_full_row_and_no_empty_one(token, padding
     assert time_first[:, 0].all() and time_first.any(axis=0).all()
 
 
+def test_a_text_that_is_cut_keeps_its_closing_token():
+    feed = {"ids": np.array([[101, 7, 8, 9, 102, 0]]), "mask": np.array([[1, 1, 1, 1, 1, 0]])}
+    layout, shapes = Layout("mask", ("ids", "mask")), dict.fromkeys(feed, (2, 3))
+    derived = derive([Sample(feed, (Row(""),))], shapes, {}, layout, "")
+    assert derived.feed["ids"].tolist() == [[101, 7, 102]] * 2
+
+
 def test_a_causal_mask_stays_causal():
     def make(n, size):
         return np.where(np.tri(size, dtype=bool) & real(n, size)[:, None, None], 0, -1e9)

@@ -15,7 +15,7 @@ from planforge.processing.description import Preparation, Processing, Reading, T
 from planforge.processing.predictor import Predictor
 from planforge.processing.settings import AudioSettings, ImageSettings
 from planforge.shapes.profile import Profile, Range
-from support import graphs, raw_models, reading
+from support import drawn_shapes, graphs, raw_models, reading
 from support.projects import Project
 from support.raw_models import TEXTS
 
@@ -148,6 +148,20 @@ def test_an_image_is_the_same_in_every_form(tmp_path):
         assert (encoder.encode(item, "").feed["image"] == sample.feed["image"]).all()
     with pytest.raises(PlanforgeError, match=r"array of float32.*takes images"):
         encoder.encode(graphs.normal(9, 14, 3), "")
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("output", "metric"), [("logits", "miou"), ("reconstruction", "psnr")])
+def test_a_map_of_pixels_gets_its_own_gate(tmp_path, output, metric):
+    text = f"g (float[N,3,8,8] x) => (float[N,3,8,8] {output}) {{ {output} = Conv(x, w) }}"
+    model = graphs.model(text, w=np.eye(3)[..., None, None])
+    images = drawn_shapes.save_samples(tmp_path / "shapes", 6) / "images"
+    project = Project(tmp_path / "p", model, images, ["tune.budget.trials=1"]).build()
+    assert project.manifest["gates"][0]["metric"] == metric
+    with planforge.load(project.release) as engine:
+        found = engine.predict([Image.new("RGB", (20, 9), "blue")])
+    mask = found["mask"] if metric == "miou" else found[output].argmax(1)
+    assert mask.tolist() == [[[2] * 8] * 8]
 
 
 def test_audio_is_mixed_and_resampled(tmp_path):

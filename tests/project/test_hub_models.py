@@ -113,6 +113,26 @@ def test_image_embeddings(tmp_path, transformers):
     assert project.manifest["inputs"][0]["shape"][2:] == [224, 224]
 
 
+def test_a_timm_name(tmp_path, transformers):
+    timm, (folder, files) = pytest.importorskip("timm"), pictures(tmp_path)
+    project = released(tmp_path, "resnet18.a1_in1k", folder, *SMALL_BATCHES)
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    wanted = [model(prepare(Image.open(file))[None])[0] for file in files]
+    np.testing.assert_allclose(predicted(project, files)["logits"], wanted, atol=0.05)
+    assert tasks(project) == {"classification"}
+
+
+def test_the_encoder_of_a_model_that_generates(tmp_path, transformers):
+    name = "google-t5/t5-small"
+    project = released(tmp_path, name, TEXTS, "model.encoder=true", *SHORT_TEXTS, num_layers=1)
+    feed = transformers.AutoTokenizer.from_pretrained(name)(TEXTS[0], return_tensors="pt")
+    wanted = transformers.T5EncoderModel.from_pretrained(name, num_layers=1)(**feed)[0]
+    np.testing.assert_allclose(
+        predicted(project, TEXTS[:1])["last_hidden_state"], wanted, atol=1e-4
+    )
+
+
 def test_detection(tmp_path, transformers):
     name, (folder, files) = "facebook/detr-resnet-50", pictures(tmp_path)
     pytest.importorskip("timm")  # for its backbone

@@ -47,6 +47,7 @@ def _by_head(reader: ModelReader, signature: Signature) -> Checks:
     if "logits" not in names:
         return {}
     count = signature.outputs[names.index("logits")].dims[-1]
+    head = "ImageClassification" if "pretrained_cfg" in config else head  # timm's
     if head == "ObjectDetection" and "pred_boxes" in names:
         # Under a softmax there is one more class, for no object.
         is_softmax = count == (len(config.get("id2label") or ()) or 2) + 1
