@@ -12,6 +12,7 @@ class Commit:
     repo: str
     revision: str
     files: tuple[str, ...]
+    is_cached: bool = False  # the hub did not answer, so `files` may lack some
 
 
 def is_commit(revision: object) -> bool:
@@ -41,7 +42,7 @@ def resolve(repo: str, revision: str | None) -> Commit:
             raise _explained(error, repo, revision) from None
         folder = Path(cached).parent
         files = (f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file())
-        return Commit(repo, folder.name, tuple(sorted(files)))
+        return Commit(repo, folder.name, tuple(sorted(files)), is_cached=True)
     return Commit(info.id, str(info.sha), tuple(file.rfilename for file in info.siblings or ()))
 
 

@@ -56,6 +56,11 @@ class ModelReader:
 
     def read(self) -> ReadModel:
         files, found, config = self.files, self.found, self.config
+        if files.commit and files.commit.is_cached:
+            found.note(
+                f"warning: the hub cannot be reached, so only the cached files of {files.name} "
+                f"were read. Check that they are all: {', '.join(files.files[:20])}"
+            )
         is_timm = "pretrained_cfg" in config
         embedding = None if "embedding" in self.given else text_steps.embedding(files, self.spell)
         if not (files.named_onnx or embedding):
