@@ -52,7 +52,9 @@ class CudaSession(GpuSession):
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # On one stream with the copies of its inputs, it need not wait for them on the host.
         wanted = provider_options(knobs, spec.device, self.stream.handle)
-        self._session = sessions.create_session(spec, options, (PROVIDER, wanted))
+        # It reshapes a host's size on the GPU, and no CUDA graph can hold that copy.
+        skipped = ["GatherToSliceFusion"] * (knobs["cuda_graph"] == "on")
+        self._session = sessions.create_session(spec, options, (PROVIDER, wanted), skipped)
         self._check_provider(wanted)
         if knobs["cpu_nodes"] == "off":
             self._check_placement()

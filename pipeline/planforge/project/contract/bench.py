@@ -20,6 +20,7 @@ from planforge.workers.client import Worker
 BATCHES = {"main": ProfileSettings(dims={"N": DimRange(1, 4, 8)})}
 # FP32's allows for TF32.
 TOLERANCES = {"fp32": 5e-3, "fp16": 5e-3, "bf16": 0.03, "int8": 0.06, "fp8": 0.15, "int4": 0.25}
+_LEVEL = "optimization_level"
 
 
 class Lacking(Exception):
@@ -55,7 +56,10 @@ class Bench:
         model = files.load(graph)
         signature = interface.signature(model)
         resolved = resolve_profiles(profiles, signature)
-        spec = EngineSpec("", signature, resolved, dict(knobs or {}), self.device)
+        # At its usual level a builder times tactics for 15 s, however small the graph.
+        known = {knob.name for knob in self.info.knobs if not knob.unavailable}
+        quick = {_LEVEL: "0"} if _LEVEL in known else {}
+        spec = EngineSpec("", signature, resolved, quick | dict(knobs or {}), self.device)
         return BuildRequest(str(graph), spec, tuple(str(node.name) for node in model.graph))
 
     def build(self, request: BuildRequest) -> EngineSpec:

@@ -88,7 +88,8 @@ def _timing_cache(second: dict[str, str], bench: Bench) -> None:
     bench.require("timing_iterations", *second)
     graph, cache = bench.save(tiny_models.dense()), bench.new_folder() / "timing.cache"
     for knobs in ({}, second):
-        spec = bench.build(replace(bench.request(graph, knobs), timing_cache=str(cache)))
+        request = bench.request(graph, {"optimization_level": "3"} | knobs)
+        spec = bench.build(replace(request, timing_cache=str(cache)))
         if not (cache.exists() and cache.stat().st_size):
             if bench.worker.is_busy(bench.device):
                 raise Lacking("the GPU is busy, so a build keeps no timings. Try again later")
