@@ -85,6 +85,20 @@ def test_residuals_are_a_knob(calibrated, pre_norm, last):
     assert all(error(model, folder) < 0.15 for folder in folders)
 
 
+@pytest.mark.parametrize("activation", block_graphs.ACTIVATIONS)
+def test_outliers_after_the_activation_are_split_with_no_new_node(tmp_path, activation):
+    proto = block_graphs.encoder(blocks=1, activation=activation, outlier=200)
+    model = Calibrated(tmp_path, proto, DATA)
+    plain, split = (model.variant(WEAKLY_TYPED, **WHOLE, smoothing=s)[1] for s in ("off", "0.5"))
+    source, weights = nodes_of(split)["down0_product_node"].inputs
+    if activation == "tanh":  # it is no ReLU far from zero, so it is smoothed
+        assert (trail(source, 4), weights.shape[0]) == ([*PAIR, "Mul", "Tanh"], 64)
+    else:
+        assert source.producer().inputs[0].producer().inputs[0].name == "active0"
+        assert weights.shape[0] == 128
+        assert error(model, split) < error(model, plain) / 2
+
+
 def test_one_token_leaves_the_last_attention_its_quantizer(calibrated):
     model = calibrated()
     plain, narrow = (model.variant(WEAKLY_TYPED, **WHOLE, one_token=v)[1] for v in ("off", "on"))

@@ -63,7 +63,8 @@ def test_the_ready_spaces_hold_what_the_first_release_listed(backend, files):
     if (backend, ready.base) == ("tensorrt", "quick"):  # a build each, and seldom any gain
         del listed["optimization_level"], listed["aux_streams"], listed["tiling"]
     found = axes(ready, backend, knobs_of(backend))
-    later = {"lean_shapes", "native_attention", "plain_attention"}  # where only thorough has them
+    # Later rewrites, where only the thorough space has them.
+    later = {"aligned_keys", "lean_shapes", "native_attention", "plain_attention"}
     assert {name: found[name] for name in found if name in listed or name not in later} == listed
 
 

@@ -24,13 +24,20 @@ SPELLINGS = {
         {_SCALE_FIRST}  mask{{i}} = Where(keep, zero, lowest)
         masked{{i}} = Add(scores{{i}}, mask{{i}})  {_GUARD}""",
 }
+ACTIVATIONS = {
+    "relu": "active{i} = Relu(up{i})",
+    "gelu": """small{i} = Div(up{i}, root)  erf{i} = Erf(small{i})  raised{i} = Add(erf{i}, one)
+        both{i} = Mul(up{i}, raised{i})  active{i} = Mul(both{i}, half)""",
+    "silu": "gate{i} = Sigmoid(up{i})  active{i} = Mul(up{i}, gate{i})",
+    "tanh": "active{i} = Tanh(up{i})",
+}
 
 
 def _linear(name, source):
     return f"{name}_product = MatMul({source}, w_{name})  {name} = Add({name}_product, b_{name})"
 
 
-def _block(i, spelling, pre_norm):
+def _block(i, spelling, pre_norm, activation):
     def branch(name, source, body, result):
         norm = "LayerNormalization({}, gain, shift)"
         if pre_norm:
@@ -48,19 +55,30 @@ def _block(i, spelling, pre_norm):
         {SPELLINGS[spelling].format(i=i)}  mixed{i} = MatMul(p{i}, v{i})
         back{i} = {_SWAP}(mixed{i})  joined{i} = Reshape(back{i}, whole)
         {_linear(f"out{i}", f"joined{i}")}"""
-    forward = f"""{_linear(f"up{i}", f"down{i}_in")}  active{i} = Relu(up{i})
+    forward = f"""{_linear(f"up{i}", f"down{i}_in")}  {ACTIVATIONS[activation].format(i=i)}
         {_linear(f"down{i}", f"active{i}")}"""
     first = branch(f"out{i}", f"x{i}", attention, f"middle{i}")
     return f"{first}  {branch(f'down{i}', f'middle{i}', forward, f'x{i + 1}')}"
 
 
-def encoder(spelling="eager", blocks=2, width=64, head=32, length=12, pre_norm=True):
+def encoder(
+    spelling="eager",
+    blocks=2,
+    width=64,
+    head=32,
+    length=12,
+    pre_norm=True,
+    activation="relu",
+    outlier=1,
+):
     """Its head reads the first token. `length` is a number or a name."""
     names = [f"{n}{i}" for i in range(blocks) for n in "q_all k_all v_all out up down".split()]
     weights = {}
     for seed, name in enumerate(names):
         weights[f"w_{name}"] = graphs.normal(width, width, seed=seed, scale=width**-0.5)
         weights[f"b_{name}"] = graphs.normal(width, seed=seed, scale=0.1)
+    weights["w_up0"][:, 5] *= outlier
+    weights["w_down0"][5] /= outlier**0.8
     return graphs.model(
         f"""g (int64[N,{length}] input_ids, int64[N,{length}] attention_mask) => (float[N,16] y) {{
             x0 = Gather(table, input_ids)
@@ -68,7 +86,7 @@ def encoder(spelling="eager", blocks=2, width=64, head=32, length=12, pre_norm=T
             n = Shape<end=1>(input_ids)  s = Shape<start=1>(input_ids)
             by_head = Concat<axis=0>(n, s, rest, head)  whole = Concat<axis=0>(n, s, rest)
             together = Concat<axis=0>(rest, s, head)  apart = Concat<axis=0>(n, heads, head, s)
-            {" ".join(_block(i, spelling, pre_norm) for i in range(blocks))}
+            {" ".join(_block(i, spelling, pre_norm, activation) for i in range(blocks))}
             first = Gather<axis=1>(x{blocks}, nil)  y = MatMul(first, w_head)
         }}""",
         **weights,
@@ -82,6 +100,9 @@ def encoder(spelling="eager", blocks=2, width=64, head=32, length=12, pre_norm=T
         heads=[width // head],
         nil=0,
         zero=0.0,
+        half=0.5,
+        one=1.0,
+        root=np.sqrt(2),
         scale=head**-0.5,
         root_scale=head**-0.25,
         lowest=np.finfo(np.float32).min,

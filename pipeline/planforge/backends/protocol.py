@@ -66,6 +66,11 @@ class Dialect:
         return self.max_opset >= 19
 
     @property
+    def fuses_any_length(self) -> bool:
+        """Whether attention fuses when its length is dynamic. On TensorRT 8.6 it did not."""
+        return self.max_opset > 17
+
+    @property
     def kind(self) -> Literal["compiler", "gpu", "cpu"]:
         """What mostly decides whether a rewrite pays."""
         return "compiler" if self.compiles else "gpu" if self.on_gpu else "cpu"

@@ -23,7 +23,7 @@ def knobs(dialect: Dialect) -> tuple[Knob, ...]:
             kind.values,
             str(kind.__doc__).splitlines()[0],
             kind.needs or (kind.name,),
-            offer=kind.offers[dialect.kind],
+            offer=kind.offer(dialect),
         )
         for kind in REWRITES
         if kind.suits(dialect)

@@ -41,6 +41,10 @@ class Rewrite(ir.passes.FunctionalPass):
     def suits(cls, dialect: Dialect) -> bool:
         return dialect.kind in cls.offers and cls.domain in (None, *dialect.domains)
 
+    @classmethod
+    def offer(cls, dialect: Dialect) -> Offer:
+        return cls.offers[dialect.kind]
+
     @abc.abstractmethod
     def rewrite(self, editor: Editor) -> None:
         """Edits `editor.model`, which is a copy, or puts another model in its place."""

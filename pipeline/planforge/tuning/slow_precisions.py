@@ -51,10 +51,13 @@ def find(context: Context, precisions: Collection[str]) -> Outlook:
 def _obstacle(context: Context, model: ir.Model, calls: float) -> str:
     found, sizes = blocks.find(model), InputSizes(model)
     lengths = {sizes.of(block.attention.operands[2])[2] for block in found}
-    longest = [
-        profile.shapes[queries.name_of(source)].max[axis]
+    ranges = [
+        (shapes.min[axis], shapes.max[axis])
         for source, axis in filter(None, map(sizes.sources.get, lengths))
-        for profile in context.template.profiles
+        for shapes in (p.shapes[queries.name_of(source)] for p in context.template.profiles)
     ]
+    varies = any(shortest < longest for shortest, longest in ranges)
+    if varies and not context.writer.rewriter.dialect.fuses_any_length:
+        return "this runtime does not fuse attention whose length varies, and it is slow unfused"
     work = {name: count / calls for name, count in context.writer.rewriter.statistics.work.items()}
-    return block_rules.obstacle(found, work, max(longest, default=0))
+    return block_rules.obstacle(found, work, max((longest for _, longest in ranges), default=0))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from planforge.backends.protocol import Dialect
-from planforge.precision.quantization import sites, smoothing, unsigned
+from planforge.precision.quantization import channel_splitting, sites, smoothing, unsigned
 from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import Site
 from planforge.precision.quantization.symmetric import SymmetricQuantizer
@@ -18,12 +18,15 @@ def suits(site: Site, dialect: Dialect) -> bool:
 def quantize(request: Request) -> None:
     editor, knobs = request.editor, request.knobs
     if knobs.get("smoothing", "off") != "off":
-        strength, in_norms = float(knobs["smoothing"]), bool(request.blocks)
-        smoother = smoothing.Smoother(editor, request.statistics, strength, in_norms)
+        in_blocks = [s for block in request.blocks for s in block.sites if s in request.sites]
+        layers = channel_splitting.find(editor.model, in_blocks)
+        statistics = channel_splitting.split(editor, layers, request.statistics)
+        strength = float(knobs["smoothing"])
+        smoother = smoothing.Smoother(editor, statistics, strength, bool(request.blocks))
         nodes = {site.node for site in request.sites}
         # Fused attention quantizes its own result, so no node may come between them.
         fused = {site.node for block in request.blocks for site in block.output}
-        smoother.smooth(sites.find(editor.model), nodes - fused)
+        smoother.smooth(sites.find(editor.model), nodes - fused - {x.down.node for x in layers})
         chosen = [site for site in sites.find(editor.model) if site.node in nodes]
         request = replace(request, sites=chosen, statistics=smoother.statistics)
     method = knobs.get("calibration", "max")

@@ -24,9 +24,9 @@ _PASS_SCALE = POOLS | {"Relu", "LeakyRelu", "Add"}
 
 class Smoother:
     def __init__(
-        self, editor: Editor, statistics: Statistics, strength: float, in_norms: bool = False
+        self, editor: Editor, statistics: Statistics, strength: float, whole_blocks: bool = False
     ) -> None:
-        self._editor, self._strength, self._in_norms = editor, strength, in_norms
+        self._editor, self._strength, self._whole_blocks = editor, strength, whole_blocks
         self.statistics = replace(
             statistics,
             extremes=dict(statistics.extremes),
@@ -60,7 +60,7 @@ class Smoother:
         editor, peaks = self._editor, self._peaks(activation)
         weight_peaks = np.max([scales.channel_peaks(s.weights, 1 - s.axis) for s in readers], 0)
         shift = self._shift(peaks, weight_peaks, 1e-3)
-        if self._in_norms and (norm := _norm_for_only(activation, readers)):
+        if self._whole_blocks and (norm := _norm_for_only(activation, readers)):
             smoothed = activation
             self._scale(norm, 1, 1 / shift)
             self._scale(norm, 2, 1 / shift)
