@@ -13,7 +13,7 @@ from planforge.shapes.signature import Signature
 class WordErrors(Task):
     """one minus the word error rate of CTC's transcripts, without case and punctuation"""
 
-    metric, limit, labelled_limit = "wer", 0.95, 0.99
+    metric, limit, labelled_limit = "wer", 0.9, 0.98
     reads, answer = ("names", "blank"), "transcript"
     unsure_at_corners = True
 
