@@ -72,6 +72,7 @@ def test_fp8_has_the_same_places_with_the_scale_ahead_of_them(calibrated):
     assert error(model, model.variant(TYPED, precision="fp8", blocks="whole")[1]) < 0.25
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("pre_norm", "last"), [(True, "x1_node"), (False, "down0_sum_node")])
 def test_residuals_are_a_knob(calibrated, pre_norm, last):
     model = calibrated(pre_norm=pre_norm)
@@ -85,6 +86,7 @@ def test_residuals_are_a_knob(calibrated, pre_norm, last):
     assert all(error(model, folder) < 0.15 for folder in folders)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("activation", block_graphs.ACTIVATIONS)
 def test_outliers_after_the_activation_are_split_with_no_new_node(tmp_path, activation):
     proto = block_graphs.encoder(blocks=1, activation=activation, outlier=200)
@@ -116,6 +118,7 @@ def test_a_node_that_stays_high_takes_its_whole_block_along(calibrated, pinned):
     assert variant.kept_high["down0_product_node"] == f"fp16: {pinned} of its block stays high"
 
 
+@pytest.mark.extended
 def test_the_ladder_takes_out_whole_blocks(calibrated):
     model = calibrated()
     with simulator(model.rewriter(WEAKLY_TYPED), model.export.graph, "int8") as simulation:
@@ -146,6 +149,7 @@ def test_a_smoothed_tensor_is_clipped_where_its_own_histogram_would_clip_it(meth
     assert histogram.threshold(merged, peak, method, 127) == pytest.approx(exact, rel=0.1)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("width", "head", "tokens", "longest", "obstacle"),
     [

@@ -64,24 +64,27 @@ def test_a_faster_precision_is_tried_but_not_one_that_only_shrinks_weights(tmp_p
 
 @pytest.mark.extended
 @pytest.mark.parametrize(
-    ("is_large", "int8_time", "order", "winner"),
+    ("left_out", "int8_time", "order", "winner"),
     [
-        (False, 0.1, ["fp16", "fp16", None], "fp16"),
-        (True, 0.1, ["fp16", "int8", "fp16", None], "int8"),
-        (True, 0.7, ["fp16", "int8", "fp16", None], "fp16"),
+        ("at a width of 64", 0.1, ["fp16", "fp16", None], "fp16"),
+        ("whose length varies", 0.1, ["fp16", "fp16", "fp16", None], "fp16"),
+        ("", 0.1, ["fp16", "int8", "fp16", None], "int8"),
+        ("", 0.7, ["fp16", "int8", "fp16", None], "fp16"),
     ],
 )
 def test_whole_blocks_are_the_guess_where_they_can_win(
-    tmp_path, monkeypatch, is_large, int8_time, order, winner
+    tmp_path, monkeypatch, left_out, int8_time, order, winner
 ):
-    if is_large:  # a model of the real thresholds' size would take a minute
+    if "width" not in left_out:  # a model of the real thresholds' size would take a minute
         monkeypatch.setattr(block_rules, "_NARROWEST", 64)
         monkeypatch.setattr(block_rules, "_FEWEST_VALUES", 32 * 12 * 64)
     rules = [*SPEEDS, {"when": {"blocks": "whole"}, "latency": int8_time}]
     dialect = {"max_opset": 17, "quantization": "symmetric", "precisions": ("fp32", "fp16", "int8")}
     python = faulty.interpreter(tmp_path / "worker", rules, compiles=True, on_gpu=True, **dialect)
     settings = [f"backend.python={python}", "precision=auto", "profile.main.dims.N=32"]
-    model, data = block_graphs.encoder(blocks=1), graphs.tokens(200)
+    length = "S" if "varies" in left_out else 12
+    settings += ["profile.main.dims.S={min: 2, opt: 12, max: 16}"] * (length == "S")
+    model, data = block_graphs.encoder(blocks=1, length=length), graphs.tokens(200)
     project = Project(tmp_path / "project", model, data, [*settings, "tune.budget.trials=16"])
     knobs = dict.fromkeys(LEFT_OUT.split())
     project.write("conf/space/quick.yaml", {"base": "quick", "knobs": knobs})
@@ -90,7 +93,9 @@ def test_whole_blocks_are_the_guess_where_they_can_win(
     assert [changes.get("precision") for changes in tried(project)] == order
     assert (manifest["route"]["precision"], manifest["route"]["one_token"]) == (winner, "on")
     assert (manifest["route"].get("blocks") == "whole") == (winner == "int8")
-    assert ("at a width of 64" in str(manifest["next_steps"])) != is_large
+    assert any("aligned_keys" in changes for changes in tried(project)) == (length == "S")
+    notes = [step for step in manifest["next_steps"] if "int8 is not built" in step]
+    assert [left_out in note for note in notes] == [True] * bool(left_out)
 
 
 def test_a_rewrite_that_costs_accuracy_is_taken_out_without_a_ladder(tmp_path):

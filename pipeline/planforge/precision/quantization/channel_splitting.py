@@ -78,13 +78,12 @@ def _elementwise_after(start: ir.Node) -> list[ir.Node]:
 
 def _least_range(source: ir.Value, nodes: list[ir.Node], result: ir.Value, opset: int) -> float:
     """How far from zero the activation becomes a ReLU, or 0 if it never does."""
-    feed = {v.name: queries.constant(v) for node in nodes for v in queries.present_inputs(node)}
-    feed = {name: array for name, array in feed.items() if array is not None}
+    inputs = (value for node in nodes for value in queries.present_inputs(node))
+    feed = {queries.name_of(v): a for v in inputs if (a := queries.constant(v)) is not None}
+    feed[queries.name_of(source)] = _GRID
     graph = onnx.GraphProto(node=list(map(ir.to_proto, nodes)), output=[{"name": result.name}])
     with np.errstate(all="ignore"):
-        [curve] = ReferenceEvaluator(graph, opsets={"": opset}).run(
-            None, {**feed, source.name: _GRID}
-        )
+        [curve] = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feed)
     bent = ~(np.abs(np.reshape(curve, -1) - np.maximum(_GRID, 0)) <= _STRAIGHT)
     reach = float(np.abs(_GRID[bent]).max(initial=0) + _GRID[1] - _GRID[0])
     return reach if reach < _GRID[-1] / 4 else 0
