@@ -57,7 +57,7 @@ def server_class(folder):
 
     from planforge.backends.cuda.gpu_knobs import CUDA_GRAPH
     from planforge.backends.onnxruntime import cpu_provider
-    from planforge.backends.protocol import DeviceFault, Refused
+    from planforge.backends.protocol import DeviceFault, NodeRefused, Refused
     from planforge.routes.knob import Knob
     from planforge.routes.trtexec import read_knobs
     from planforge.workers import server
@@ -114,6 +114,11 @@ def server_class(folder):
                 time.sleep(sum(rules(request.engine.knobs, "build_seconds")))
                 span = {"start": start, "end": time.monotonic(), "pid": os.getpid()}
                 record("span", span | {"device": request.engine.device, "graph": request.graph})
+            for op in rules(request.engine.knobs, "lacks_op"):
+                from planforge.graph import files  # slow to import
+
+                if op in {node.op_type for node in files.load(Path(request.graph)).graph}:
+                    raise NodeRefused("the parser refused the graph.", "", op, f"it has no {op}")
             for fault in rules(request.engine.knobs, "build"):
                 if fault == "segfault":
                     os.kill(os.getpid(), signal.SIGSEGV)

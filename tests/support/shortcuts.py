@@ -28,7 +28,7 @@ class _WorkerInMemory(client.Worker):
         message = {"call": call, "arguments": records.plain(arguments)}
         reply = json.loads(json.dumps(server._answer(inside, json.loads(json.dumps(message)))))
         if "error" in reply:
-            raise client._ERRORS[reply["error"]](reply["message"])
+            raise client._ERRORS[reply["error"]](reply["message"], *reply.get("details", ()))
         return reply["result"], inside.outputs
 
 

@@ -24,6 +24,14 @@ class Refused(PlanforgeError):
     """The runtime declined this model, route or input."""
 
 
+class NodeRefused(Refused):
+    """The runtime declined a graph. The fields tell of the first node that it named."""
+
+    def __init__(self, message: str, node: str, op: str, reason: str) -> None:
+        super().__init__(message)
+        self.node, self.op, self.reason = node, op, reason  # some parsers do not know the op
+
+
 class Unavailable(Refused):
     """The runtime or the GPU is absent, and will be until something is installed."""
 

@@ -1,7 +1,6 @@
 """Lowering a graph's opset. ONNX's converter has few adapters in this direction."""
 
 import math
-from typing import Any
 
 import numpy as np
 import onnx
@@ -9,10 +8,9 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from planforge.backends.protocol import Refused
-from planforge.graph import cleanup, queries
+from planforge.graph import expansion, queries
 from planforge.graph.edit import Editor
 
-_EXPANDED = "planforge.expanded"
 # An op's attribute, values of it, and the opset that brought them. Schemas do not list values.
 _LATER_MODES = {
     "Pad": ("mode", ("wrap",), 19),
@@ -24,11 +22,15 @@ _LATER_MODES = {
 
 def downgrade(model: ir.Model, target: int) -> None:
     source = queries.opset(model)
-    while _expand_missing_ops(model, source, target):
-        common.InlinePass()(model)
-        common.NameFixPass()(model)
-        cleanup.fold_constants(model)  # definitions compute their axes and constants
-    model.opset_imports.pop(_EXPANDED, None)
+
+    def is_missing(op: str) -> bool:
+        # GroupNormalization exists from 18 on, but with another meaning before 21.
+        return not onnx.defs.has(op, target) or (op == "GroupNormalization" and target < 21)
+
+    try:
+        expansion.expand(model, is_missing)
+    except expansion.Undefined as error:
+        raise _refusal(error.node, target, "it has no definition in older ops") from None
     editor = Editor(model)
     for node in list(model.graph.all_nodes()):
         node.version = None
@@ -45,68 +47,6 @@ def _refusal(node: ir.Node, target: int, why: str) -> Refused:
         f"node {node.name!r} ({node.op_type}) cannot be written in opset {target}, the newest that "
         f"this runtime takes: {why}. Export the model with that opset, or use a newer runtime."
     )
-
-
-def _expand_missing_ops(model: ir.Model, source: int, target: int) -> bool:
-    """Points each op that the target lacks at the function that defines it."""
-    missing = [
-        node
-        for node in model.graph.all_nodes()
-        # GroupNormalization exists from 18 on, but with another meaning before 21.
-        if queries.op(node)
-        and (
-            not onnx.defs.has(node.op_type, target)
-            or (node.op_type == "GroupNormalization" and target < 21)
-        )
-    ]
-    for index, node in enumerate(missing):
-        function = _definition(node, source, target)
-        function.domain, function.name = _EXPANDED, f"{node.op_type}_{index}"
-        for inner in function:
-            inner.name = f"{node.name}/{inner.op_type}"
-        function.opset_imports[""] = source
-        model.functions[function.identifier()] = function
-        model.opset_imports[_EXPANDED] = 1
-        node.domain, node.op_type = function.domain, function.name
-    return bool(missing)
-
-
-def _definition(node: ir.Node, source: int, target: int) -> ir.Function:
-    schema: Any = onnx.defs.get_schema(node.op_type, source)
-    for name, formal in schema.attributes.items():
-        if name not in node.attributes and formal.default_value.name:
-            node.attributes[name] = ir.serde.deserialize_attribute(formal.default_value)
-    proto = onnx.FunctionProto()
-    # A definition for a later opset than the model's may use ops that it lacks.
-    dependent, plain = (
-        max((version for version in versions if version <= source), default=0)
-        for versions in (
-            schema.context_dependent_function_opset_versions,
-            schema.function_opset_versions,
-        )
-    )
-    if dependent:
-        types = [onnx.TypeProto() for _ in node.inputs]
-        for kind, value in zip(types, node.inputs, strict=True):
-            if value is not None:
-                kind.CopyFrom(ir.serde.serialize_value(value).type)
-        arguments = (
-            ir.serde.serialize_node(node).SerializeToString(),
-            [t.SerializeToString() for t in types],
-        )
-        proto.ParseFromString(
-            schema.get_context_dependent_function_with_opset_version(dependent, *arguments)
-        )
-    elif plain:
-        proto.ParseFromString(schema.get_function_with_opset_version(plain))
-    if not proto.node:
-        raise _refusal(node, target, "it has no definition in older ops")
-    del proto.output[len(node.outputs) :]  # optional ones are listed, but not computed
-    for index, value in enumerate(node.outputs):
-        if not value.name:  # left out, but the later ones must keep their places
-            proto.output[index] = value.name = f"{node.name}/unused_{index}"
-            proto.node.add(op_type="Identity", input=proto.input[:1], output=[value.name])
-    return ir.serde.deserialize_function(proto)
 
 
 def _adapt(editor: Editor, node: ir.Node, source: int, target: int) -> None:

@@ -116,6 +116,9 @@ class Rewriter:
                 kept[nodes[name]] = ("fp32", "precision.pin")
             elif wanted in FLOATS and not PRECISIONS[precision].is_half:
                 kept.setdefault(nodes[name], (next_up, "precision.pin"))
+        for node in nodes.values():
+            if queries.op(node) in recipe.refused_low:
+                kept[node] = ("fp32", f"the runtime refuses {node.op_type} below FP32")
         for unit in units:
             causes = (f"{node.name} of its block stays high" for node in unit.nodes if node in kept)
             why = "blocks=none" if recipe.knobs["blocks"] == "none" else next(causes, "")

@@ -57,14 +57,19 @@ def check_model(
             profiles = resolve_profiles(guessed if written is None else written, signature)
             spec = replace(spec, profiles=profiles)
         writer = trial_graphs.writer_for(exported, info.dialect, precision, _random_feeds(spec))
-        variant = writer({**spec.knobs, "precision": precision}, graph)
-        request, count = trial_graphs.request_for(graph, variant, spec), len(variant.node_names)
-        if not build:
-            worker.parse(request)
-            return f"The parser of {runtime} accepts all {count} nodes."
-        worker.build(request)
-        shapes = "; ".join(map(_describe, spec.profiles))
-        return f"{runtime} builds all {count} nodes in {precision}, for {shapes}."
+        knobs, attempt = (
+            spec.knobs | {"precision": precision},
+            worker.build if build else worker.parse,
+        )
+        variant = trial_graphs.accepted_variant(writer, knobs, spec, graph, attempt)
+        count, shapes = len(variant.node_names), "; ".join(map(_describe, spec.profiles))
+        verdict = (
+            f"{runtime} builds all {count} nodes in {precision}, for {shapes}."
+            if build
+            else f"The parser of {runtime} accepts all {count} nodes."
+        )
+        changes = (f"Workaround for {op}, {how}" for op, how in variant.workarounds.items())
+        return "\n".join([verdict, *changes])
 
 
 def _compiler(python: str | None, device: int) -> tuple[Worker, BackendInfo]:

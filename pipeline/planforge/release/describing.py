@@ -60,6 +60,7 @@ def describe(
         plain=winner.plain,
         precision_share=winner.precision_share,
         kept_high=winner.kept_high,
+        workarounds={op: redact(text) for op, text in winner.workarounds.items()},
         inputs=shortlist.signature.inputs,
         outputs=shortlist.signature.outputs,
         engine_dtypes=engine_dtypes(platform, shortlist.signature),

@@ -124,6 +124,7 @@ class Manifest:
     plain: Comparison | None = None  # what one gets without a search
     next_steps: tuple[str, ...] = ()
     packing: Packing | None = None  # if the engine's file takes packed inputs
+    workarounds: dict[str, str] = field(default_factory=dict)  # for ops that the runtime refused
 
     @property
     def knobs(self) -> dict[str, str]:

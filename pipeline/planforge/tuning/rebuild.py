@@ -25,6 +25,7 @@ from planforge.tuning.target import NEEDS_LOADER
 from planforge.tuning.trials.engines import EngineStore
 from planforge.tuning.trials.results import Shortlist
 from planforge.tuning.winner import Winner, read_winner
+from planforge.variants.variant import Variant
 
 _PLAIN_TYPES = ("float32", "float16", "int64", "int32", "int8", "bool")
 
@@ -99,14 +100,16 @@ def _only_route(context: Context, earlier: Winner) -> Space:
 class _Refitting(EngineStore):
     refit: RefitRequest | None = None
 
-    def request(self, route: Route) -> BuildRequest:
-        return replace(super().request(route), refit=self.refit)
+    def _request(self, route: Route, graph: Path, variant: Variant) -> BuildRequest:
+        return replace(super()._request(route, graph, variant), refit=self.refit)
 
 
 def _engines(
     context: Context, earlier: Winner, space: Space, folder: Path, way: str
 ) -> EngineStore:
     writer = replace(context.writer, kept_high=earlier.kept_high)
+    if way == "refit" and earlier.manifest:  # no parser is asked, and the graph must be the same
+        writer = replace(writer, workarounds=earlier.manifest.workarounds)
     if writer.plain_gemms and _keeps_its_gemms(earlier):
         writer = replace(writer, plain_gemms=False)
     options = context.job.target.graph_options

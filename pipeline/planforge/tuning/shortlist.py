@@ -167,6 +167,7 @@ def _finalist(
         _against_plain(loop, route, result),
         loop.trials[route].crowded,
         searched if searched != shipped else None,
+        built.variant.workarounds,
     )
 
 

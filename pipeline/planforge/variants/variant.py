@@ -12,3 +12,4 @@ class Variant:
     reduced_precisions: tuple[str, ...] = ()
     kept_high: dict[str, str] = field(default_factory=dict)  # node -> its precision, and why
     keep_fp32: tuple[str, ...] = ()  # the outputs of the nodes that stay FP32
+    workarounds: dict[str, str] = field(default_factory=dict)  # see `recipe.Workarounds`

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from planforge.backends.protocol import Refused
-from planforge.graph import files, gemms, noise, queries
+from planforge.graph import cleanup, expansion, files, gemms, noise, queries
 from planforge.graph.metadata import Export
 from planforge.io import folders
 from planforge.precision import operation_counts
 from planforge.precision.apply import Rewriter
 from planforge.precision.quantization import integer_products
-from planforge.precision.recipe import Recipe
+from planforge.precision.recipe import EXPANDED, IN_FP32, Recipe, Workarounds, ops_with
 from planforge.precision.registry import PRECISIONS
 from planforge.precision.sensitivity.ladder import Ladder
 from planforge.rewrites import registry
@@ -35,6 +35,7 @@ class VariantWriter:
     plain_gemms: bool = False  # see `Dialect.refits_transposed`
     with_noise: bool = False  # real random ops, in place of the export's repeatable noise
     packing: Study | None = None
+    workarounds: Workarounds = field(default_factory=dict)
 
     def recipe(self, knobs: Mapping[str, str]) -> Recipe:
         precision = knobs.get("precision", "fp32")
@@ -50,7 +51,8 @@ class VariantWriter:
         return variant
 
     def _write(self, knobs: Mapping[str, str], folder: Path) -> Variant:
-        recipe, rewriter = self.recipe(knobs), self.rewriter
+        recipe = replace(self.recipe(knobs), refused_low=ops_with(IN_FP32, self.workarounds))
+        rewriter = self.rewriter
         model = files.load(self.export.graph)
         exported_opset = queries.opset(model)
         # Before the precision, so that it has no rounding to see through. It keeps all names.
@@ -60,7 +62,9 @@ class VariantWriter:
                 raise Refused("the model cannot be packed.")
             model = result.model
         model = rewriter.prepare(model, recipe.precision)
-        edited = self.plain_gemms and gemms.untranspose(model)
+        if edited := expansion.expand(model, ops_with(EXPANDED, self.workarounds).__contains__):
+            cleanup.infer_types(model)
+        edited |= self.plain_gemms and gemms.untranspose(model)
         rewrites = registry.chosen(
             {**knobs, PackTokens.name: "off"}, rewriter.dialect, self.fixed_dims
         )
@@ -101,4 +105,5 @@ class VariantWriter:
             tuple(sorted({*share, *filter(None, [half])} - {"fp32"})),
             {queries.name_of(node): f"{level}: {why}" for node, (level, why) in kept.items()},
             keep_fp32,
+            dict(self.workarounds),
         )

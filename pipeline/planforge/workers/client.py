@@ -16,6 +16,7 @@ from planforge.backends.protocol import (
     BuildRequest,
     EngineSpec,
     Layer,
+    NodeRefused,
     Refused,
     Unavailable,
 )
@@ -74,6 +75,7 @@ _W = TypeVar("_W", bound="Worker")
 _ERRORS: dict[str, type[Exception]] = {
     "unavailable": Unavailable,
     "refused": Refused,
+    "node": NodeRefused,
     "crashed": Crashed,
     "system": OSError,
     "bug": WorkerBug,
@@ -202,7 +204,7 @@ class Worker:
         if "error" in reply:
             if reply["error"] == "crashed":
                 self.stop()
-            raise _ERRORS[reply["error"]](reply["message"])
+            raise _ERRORS[reply["error"]](reply["message"], *reply.get("details", ()))
         return reply["result"], outputs
 
     @contextlib.contextmanager

@@ -26,6 +26,7 @@ from planforge.backends.protocol import (
     BuildRequest,
     DeviceFault,
     EngineSpec,
+    NodeRefused,
     Session,
     Unavailable,
 )
@@ -188,6 +189,9 @@ def _answer(server: Server, request: dict[str, Any]) -> dict[str, Any]:
         return {"error": "unavailable", "message": str(error)}
     except (DeviceFault, MemoryError) as error:
         return {"error": "crashed", "message": str(error) or "the worker ran out of memory."}
+    except NodeRefused as error:
+        details = [error.node, error.op, error.reason]
+        return {"error": "node", "message": str(error), "details": details}
     except PlanforgeError as error:
         return {"error": "refused", "message": str(error)}
     except OSError as error:

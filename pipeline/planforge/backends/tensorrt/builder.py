@@ -26,9 +26,11 @@ def build(library: Library, builder: Any, request: BuildRequest) -> None:
     network, _parser = parsing.parse(library, builder, request)  # the parser owns the weights
     config = _configure(library, builder, network, request)
     compat.configure(library.trt, config, network, request)
-    plan_file.compile_into(
-        Path(request.engine.folder) / PLAN_FILE, library, builder, network, config
-    )
+    plan = Path(request.engine.folder) / PLAN_FILE
+    try:
+        plan_file.compile_into(plan, library, builder, network, config)
+    except Refused as refusal:
+        raise parsing.with_its_node(refusal, request.node_names) from None
     if request.engine.knobs.get("strip_weights") == "on":
         folders.link_files(Path(request.graph), Path(request.engine.folder))
     if request.timing_cache and not library.is_rtx:

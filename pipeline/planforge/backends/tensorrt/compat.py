@@ -12,9 +12,9 @@ def is_strongly_typed(trt: Any) -> bool:
 
 
 def max_opset(trt: Any) -> int:
-    if hasattr(trt.DataType, "FP4"):
-        return 23
-    return 21 if is_strongly_typed(trt) else 17
+    """The parser of 8.6 ignores what later opsets added to its ops. From 10 on, a parser refuses
+    an op that it lacks, which is then expanded."""
+    return 23 if is_strongly_typed(trt) else 17
 
 
 def has_attention(trt: Any) -> bool:

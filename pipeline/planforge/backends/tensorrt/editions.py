@@ -55,7 +55,7 @@ TENSORRT = Declaration(
 TENSORRT_RTX = replace(
     TENSORRT,
     name="tensorrt_rtx",
-    install="Install planforge's `rtx` extra.",
+    install="Install planforge's `rtx-cu12` or `rtx-cu13` extra, as your CUDA version is.",
     knobs=builder_knobs.RTX_KNOBS,
     triton=None,
 )

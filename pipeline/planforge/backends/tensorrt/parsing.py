@@ -1,9 +1,10 @@
 """What TensorRT's ONNX parser makes of a graph."""
 
+import re
 from pathlib import Path
 from typing import Any
 
-from planforge.backends.protocol import ONNX_FILE, BuildRequest, Refused
+from planforge.backends.protocol import ONNX_FILE, BuildRequest, NodeRefused, Refused
 from planforge.backends.tensorrt import compat
 from planforge.backends.tensorrt.library import Library
 
@@ -18,18 +19,33 @@ def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, A
         _let_attention_decompose(library.trt, network)
         return network, parser
     if lines := complaints(parser, request.node_names):
-        raise Refused("\n".join(["TensorRT's parser refused the graph.", *lines]))
+        message = "\n".join(["TensorRT's parser refused the graph.", *lines])
+        errors = _errors(parser, request.node_names)
+        raise NodeRefused(message, *next((one for one in errors if one[0]), errors[0]))
     raise library.refusal("could not read the graph")
+
+
+def with_its_node(refusal: Refused, node_names: tuple[str, ...]) -> Refused:
+    """Some nodes parse, and fail when the compiler infers their types. Only its text names them."""
+    text = re.sub(r"\{ForeignNode\[.*?\]\}", "", str(refusal))  # the ends of the whole region
+    if why := re.search(r"Could not infer output types|Error during shape inference", text):
+        for name in sorted(filter(None, node_names), key=len, reverse=True):
+            if re.search(rf"(?<![\w/.]){re.escape(name)}(?![^\W_])", text[why.end() :]):
+                return NodeRefused(str(refusal), name, "", f"{why[0]}.")
+    return refusal
 
 
 def complaints(parser: Any, node_names: tuple[str, ...] = ()) -> list[str]:
     """A parser, and a parser's refitter, keep their errors until they are asked."""
     lines = []
-    for error in map(parser.get_error, range(parser.num_errors)):
-        node, op = compat.failed_node(error, node_names)
-        why = _reason(error.desc())
+    for node, op, why in _errors(parser, node_names):
         lines.append(f"node {node!r}{f' ({op})' if op else ''}: {why}" if node else why)
     return list(dict.fromkeys(lines))
+
+
+def _errors(parser: Any, node_names: tuple[str, ...]) -> list[tuple[str, str, str]]:
+    errors = map(parser.get_error, range(parser.num_errors))
+    return [(*compat.failed_node(error, node_names), _reason(error.desc())) for error in errors]
 
 
 def _reason(description: str) -> str:

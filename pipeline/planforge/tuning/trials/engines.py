@@ -1,5 +1,6 @@
 """Graph variants and built engines, kept only while a search may still need them."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -8,10 +9,13 @@ from pathlib import Path
 
 from planforge.backends.protocol import BuildRequest, EngineSpec
 from planforge.io import digests, folders, hash_cache, records
+from planforge.precision.recipe import Workarounds
 from planforge.routes.knob import Layer
 from planforge.routes.route import Route
 from planforge.routes.space import Space
+from planforge.variants import workarounds
 from planforge.variants.variant import Variant
+from planforge.variants.writer import VariantWriter
 from planforge.workers.client import Worker
 
 WriteVariant = Callable[[Mapping[str, str], Path], Variant]
@@ -76,19 +80,33 @@ class EngineStore:
         return records.read(Built, record) if record.exists() else None
 
     def variant(self, route: Route) -> Variant:
+        return self._graph(route, self._workarounds(route))[1]
+
+    def _workarounds(self, route: Route) -> Workarounds:
+        """Those that its engine was built with."""
+        self._graph(route, {})  # its bytes name the engine
+        return built.variant.workarounds if (built := self.find(route)) else {}
+
+    def _graph(self, route: Route, changes: Workarounds) -> tuple[Path, Variant]:
         folder = self._graph_folder(route)
+        folder = folder / digests.of_value(changes) if changes else folder
         if not folder.exists():
             with _WRITING:
                 if not folder.exists():
-                    self._write_graph(route, folder)
-        return records.read(Variant, folder / "variant.json")
+                    self._write_graph(route, folder, changes)
+        return folder / "files", records.read(Variant, folder / "variant.json")
 
-    def _write_graph(self, route: Route, folder: Path) -> None:
+    def _write_graph(self, route: Route, folder: Path, changes: Workarounds) -> None:
+        write = self.write_variant
+        if changes:
+            assert isinstance(write, VariantWriter)
+            write = replace(write, workarounds=changes)
         with folders.atomic(folder) as partial:
-            variant = self.write_variant(self._graph_knobs(route), partial / "files")
+            variant = write(self._graph_knobs(route), partial / "files")
             records.write(partial / "variant.json", variant)
-            content = digests.of_value([hash_cache.of_each_file(partial / "files"), variant])
-            records.write_atomically(self._name_file(route), content.encode())
+            if not changes:
+                content = digests.of_value([hash_cache.of_each_file(partial / "files"), variant])
+                records.write_atomically(self._name_file(route), content.encode())
 
     def _timing_cache(self, route: Route) -> Path:
         # Whether a timing cache's keys cover the compiler's knobs is not documented.
@@ -96,9 +114,11 @@ class EngineStore:
         return self.timing_caches / f"{name}{f'.{self.take}' if self.take else ''}.cache"
 
     def request(self, route: Route) -> BuildRequest:
-        variant = self.variant(route)
+        return self._request(route, *self._graph(route, self._workarounds(route)))
+
+    def _request(self, route: Route, graph: Path, variant: Variant) -> BuildRequest:
         return BuildRequest(
-            str(self._graph_folder(route) / "files"),
+            str(graph),
             self.spec(route).as_built(),
             variant.node_names,
             variant.reduced_precisions,
@@ -107,11 +127,16 @@ class EngineStore:
         )
 
     def build(self, route: Route, worker: Worker) -> Built:
-        start, request = time.monotonic(), self.request(route)
+        start, write = time.monotonic(), functools.partial(self._graph, route)
+        attempt = functools.partial(self._build, route, worker, start)
+        write({})
         with _BUILDING.setdefault(self._engine_folder(route), threading.Lock()):
-            return self.find(route) or self._build(route, request, worker, start)
+            return self.find(route) or workarounds.until_accepted(write, attempt)
 
-    def _build(self, route: Route, request: BuildRequest, worker: Worker, start: float) -> Built:
+    def _build(
+        self, route: Route, worker: Worker, start: float, graph: Path, variant: Variant
+    ) -> Built:
+        request = self._request(route, graph, variant)
         with folders.atomic(self._engine_folder(route)) as partial:
             files = partial / "files"
             files.mkdir()
@@ -120,7 +145,7 @@ class EngineStore:
             built = Built(
                 digests.of_value(hash_cache.of_each_file(files)),
                 size,
-                self.variant(route),
+                variant,
                 time.monotonic() - start,
             )
             records.write(partial / "built.json", built)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -73,6 +73,7 @@ class Finalist:
     plain: Comparison | None = None
     crowded: bool = False
     equal_noise: EngineFiles | None = None  # what the gates judge in place of a random engine
+    workarounds: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,45 @@
+"""Getting past the nodes that a runtime refuses, by asking it again after each change."""
+
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from planforge.backends.protocol import NodeRefused, Refused
+from planforge.graph import files, queries
+from planforge.precision.recipe import EXPANDED, IN_FP32, Workarounds
+from planforge.variants.variant import Variant
+
+_LONGEST_REASON = 200
+_Result = TypeVar("_Result")
+
+
+def until_accepted(
+    write: Callable[[Workarounds], tuple[Path, Variant]],
+    attempt: Callable[[Path, Variant], _Result],
+) -> _Result:
+    """`write` returns a graph with these workarounds, and `attempt` gives it to the runtime."""
+    graph, variant = write({})
+    while True:
+        try:
+            return attempt(graph, variant)
+        except NodeRefused as refusal:
+            if (known := _next(refusal, graph, variant)) == variant.workarounds:
+                raise
+            try:
+                graph, variant = write(known)
+            except Refused:  # the op has no definition, or was all that could be lowered
+                raise refusal from None
+
+
+def _next(refusal: NodeRefused, graph: Path, variant: Variant) -> Workarounds:
+    """For all nodes of the op, as a parser may stop at the first. FP32 comes before an expansion,
+    whose steps would each be rounded."""
+    named = (n for n in files.load(graph).graph.all_nodes() if n.name == refusal.node)
+    op, known = refusal.op or next(map(queries.op, named), ""), variant.workarounds
+    tried = known.get(op, "").partition(":")[0]
+    if not op or tried == EXPANDED:
+        return known
+    remedy = IN_FP32 if variant.reduced_precisions and not tried else EXPANDED
+    reason = textwrap.shorten(refusal.reason, _LONGEST_REASON)
+    return {**known, op: f"{remedy}: {reason}"}
