@@ -146,6 +146,22 @@ def test_a_quotient_of_sizes_is_kept(tmp_path):
     assert (ends(found, "samples"), ends(found, "frames")) == ((320, 48000), (2, 300))
 
 
+def test_each_size_reaches_its_max_beside_the_others_min(tmp_path):
+    text = """g (float[n,a,4] x, float[n,b,4] z) => (float[n,1,4] y) {
+        p = ReduceSum(x, one)  q = ReduceSum(z, one)  y = Div(p, q) }"""
+    sizes = ((5, 9), (7, 4), (8, 8))
+    feeds = [{"x": graphs.normal(1, a, 4), "z": graphs.normal(1, b, 4)} for a, b in sizes]
+    found = corner_shapes(tmp_path, graphs.model(text, one=[1]), feeds, a=(2, 8, 50), b=(3, 8, 70))
+    pairs = {(s["a"], s["b"]) for s in found.values()}
+    assert pairs == {
+        (2, 3),
+        (8, 8),
+        (50, 70),
+        (50, 3),
+        (2, 70),
+    }
+
+
 def test_sizes_stay_multiples(tmp_path):
     feeds = [{"x": graphs.normal(1, 1, 64, 128)}]
     found = corner_shapes(

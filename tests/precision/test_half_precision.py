@@ -102,7 +102,7 @@ def test_if_and_loop_bodies_get_consistent_types(tmp_path):
             => (bool again, float[2] more) { again = Identity(go)  more = Add(sum, x) }>
     }"""
     model = graphs.model(text, w=[2.0, 3.0], three=3, yes=True)
-    data = {"x": graphs.normal(12, 2), "flag": np.arange(12) % 2 == 0}
+    data = {"x": graphs.normal(40, 2), "flag": np.arange(40) % 2 == 0}
     variant, folder = half(tmp_path, model, data)
     assert variant.precision_share == {"fp16": 1.0}
     for flag, expected in ((True, [2, 6]), (False, [-1, -2])):

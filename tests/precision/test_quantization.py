@@ -153,7 +153,8 @@ def test_dead_and_tiny_tensors_get_usable_scales(tmp_path):
     )
     assert "dead" in model.statistics.dead_tensors
     for dialect in (TYPED, WEAKLY_TYPED, CPU):
-        scales = Graph(model.variant(dialect, precision="int8")[1]).scales()
+        pins = {"int8": ["a_node"]}  # otherwise it is left out
+        scales = Graph(model.variant(dialect, pins, precision="int8")[1]).scales()
         assert scales
         assert all(np.isfinite(scale).all() and (scale > 0).all() for scale in scales)
 
@@ -296,6 +297,24 @@ def test_products_inside_branches_and_loops_are_quantized(tmp_path):
             feed = {"x": x[:8], "flag": np.array(flag)}
             actual, expected = graphs.run(folder / "model.onnx", feed), graphs.run(model, feed)
             assert all(1e-4 < relative_error(actual[name], expected[name]) < 0.08 for name in "yz")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8", "int4"])
+def test_what_the_samples_leave_idle_is_not_lowered(tmp_path, precision):
+    text = """g (float[N,64] x, float[N,64] extra, bool flag) => (float[N,64] y, float[N,64] z) {
+        y = If(flag) <
+            then_branch = a () => (float[N,64] p) { r = Mul(x, large)  p = MatMul(r, w) },
+            else_branch = b () => (float[N,64] q) { q = MatMul(x, w) }>
+        z = MatMul(extra, w)
+    }"""
+    model, x = graphs.model(text, w=graphs.normal(64, 64), large=1e5), graphs.normal(40, 64)
+    calibrated = Calibrated(tmp_path, model, {"x": x, "extra": 0 * x, "flag": np.zeros(40, bool)})
+    variant, folder = calibrated.variant(CPU, precision=precision)
+    assert precision in variant.precision_share
+    feed = {"x": x, "extra": 9 * x, "flag": np.array(True)}
+    actual, expected = graphs.run(folder / "model.onnx", feed), graphs.run(model, feed)
+    assert relative_error(actual["y"], expected["y"]) < 1e-5
+    assert relative_error(actual["z"], expected["z"]) < 1e-3
 
 
 def test_a_quantized_model_keeps_its_scales(tmp_path):

@@ -194,3 +194,11 @@ def test_narrow_input_types(tmp_path):
     feed = first_feed(model, data)
     actual = planforge.load(project.release).run(feed | {"gain": np.float16(2)})
     np.testing.assert_allclose(actual["y"], graphs.run(model, feed)["y"], atol=1e-5)
+
+
+def test_an_input_that_is_an_output_too_keeps_its_name(tmp_path):
+    text = "g (float[N,64] x) => (float[N,64] y, float[N,64] x) { y = MatMul(x, w) }"
+    project = Project(tmp_path, graphs.model(text, w=W), {"x": X}).build()
+    outputs = planforge.load(project.release).run({"x": X[:3]})
+    assert list(outputs) == ["y", "x_out"]
+    np.testing.assert_array_equal(outputs["x_out"], X[:3])

@@ -18,6 +18,7 @@ _FOLD_LIMIT = 1 << 25  # elements: enough to transpose a weight, too few to copy
 def normalize(model: ir.Model) -> None:
     """Changes no arithmetic: names everything, and makes constants initializers."""
     model.ir_version = max(model.ir_version, 8)  # earlier versions list weights as inputs
+    separate_outputs(model)
     for step in (
         common.RemoveInitializersFromInputsPass(),
         common.InlinePass(),
@@ -38,6 +39,22 @@ def normalize(model: ir.Model) -> None:
             value.shape = ir.Shape([None if value.shape.is_unknown_dim(i) else d for i, d in dims])
     declared_shapes.blank_unknown(model)
     infer_types(model)
+
+
+def separate_outputs(model: ir.Model) -> dict[str, str]:
+    """An input that is an output too keeps its name, as no engine's tensor can be both.
+
+    Returns each new output's name -> the input's.
+    """
+    editor, graph, copies = Editor(model), model.graph, dict[str, str]()
+    for index, value in enumerate(graph.outputs):
+        if value.is_graph_input() and value.const_value is None:
+            copy = editor.node(f"{value.name}_copy", "Identity", [value], value.dtype, value.shape)
+            graph.append(copy)
+            result = graph.outputs[index] = copy.outputs[0]
+            result.name = editor.fresh(f"{value.name}_out")
+            copies[result.name] = queries.name_of(value)
+    return copies
 
 
 def fold_constants(model: ir.Model) -> None:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from planforge.backends.protocol import Dialect
 from planforge.graph import layer_norm, opset, queries
 from planforge.graph.edit import Editor
-from planforge.precision import pins
+from planforge.precision import pins, unexercised
 from planforge.precision.calibration.statistics import Statistics
 from planforge.precision.halves import hazards, lowering, masks
 from planforge.precision.quantization import block_rules, blocks, sites
@@ -104,10 +104,15 @@ class Rewriter:
         else:
             risky = hazards.find(model, self.statistics.peaks, masks, half) if half else {}
             kept = {n: ("fp32", why) for n, why in risky.items() if pinned.get(str(n.name)) != half}
+            for node in unexercised.in_idle_bodies(model, self.statistics.peaks):
+                if str(node.name) not in pinned:
+                    kept[node] = ("fp32", "calibration never took its branch")
             high, in_units = dict(recipe.high), {node for unit in units for node in unit.nodes}
             for site in self._sites(model, precision) if precision not in FLOATS else ():
                 if self._is_slight(site, precision) and site.node not in in_units:
                     high[site.name] = f"it holds under {_SLIGHT_SHARE:.1%} of the compute"
+                elif self.statistics.peaks.get(queries.name_of(site.activation)) == 0:
+                    high[site.name] = "its input is zero in every sample"
             for name, why in high.items():
                 if name in nodes and pinned.get(name) != precision:
                     kept.setdefault(nodes[name], (next_up, why))

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,7 @@ def _fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
 def _write(
     source: Source, folder: Path, overridden: Collection[str], narrow: Callable[[Path], None]
 ) -> ModelFacts:
+    source = _with_outputs_apart(source)
     model = source.model
     frozen = default_inputs.freeze(model, overridden)
     cleanup.normalize(model)
@@ -110,6 +112,16 @@ def _write(
         tuple(sorted(noisy)),
         frozen,
     )
+
+
+def _with_outputs_apart(source: Source) -> Source:
+    copies = cleanup.separate_outputs(source.model)
+
+    def run(feed: Arrays) -> Arrays:
+        outputs = {n: a for n, a in source.run(feed).items() if n not in copies.values()}
+        return outputs | {name: feed[origin] for name, origin in copies.items()}
+
+    return replace(source, run=run) if copies else source
 
 
 def _save(model: ir.Model, folder: Path) -> None:

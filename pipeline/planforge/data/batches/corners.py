@@ -1,5 +1,6 @@
-"""Inputs at a profile's min, opt and max, derived from real samples."""
+"""Inputs at a profile's min, opt and max, and at mixes of them, derived from real samples."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -35,6 +36,9 @@ def corners(
                     yield name if index == 1 else f"{name} {index}", batch
             elif saved := _stack_saved(samples, profile, corner, layout):
                 yield f"{name} batch size", saved
+        if reference.exists:
+            for index, batch in enumerate(own.crossed(), 1):
+                yield f"{profile.name}.crossed {index}", batch
 
 
 class _Corners:
@@ -61,7 +65,7 @@ class _Corners:
             return [self._batch(self._sizes[corner], corner)]
         except ReferenceFailed as error:
             failure = error
-        dimensions, rules = self._rules
+        dimensions, rules = self._dimensions, self._rules
         wanted, low, high = (dimensions.point(self._sizes[c]) for c in (corner, "min", "max"))
         try:
             points = rules.nearest(wanted, low, high)
@@ -74,6 +78,26 @@ class _Corners:
         fix = f"change the profile's {corner}, or export a model that supports it."
         raise ConfigError(f"profile.{self._profile.name} at {corner}", written, str(failure), fix)
 
+    def crossed(self) -> Iterator[Sample]:
+        """Each size at its max beside the others' min, such as a long text with a short query.
+
+        The batch stays at its min. The model need not take these, as no profile names them.
+        """
+        dimensions = self._dimensions
+        low, high = (dimensions.point(self._sizes[corner]) for corner in ("min", "max"))
+        free = [
+            dim
+            for dim, slots in enumerate(dimensions.slots)
+            if low[dim] < high[dim] and all(slot.index or slot.is_value for slot in slots)
+        ]
+        done = {dimensions.point(sizes) for sizes in self._sizes.values()}
+        for dim in free if len(free) > 1 else ():
+            wanted = (*low[:dim], high[dim], *low[dim + 1 :])
+            for point in sorted(set(self._rules.nearest(wanted, low, high)) - done):
+                done.add(point)
+                with contextlib.suppress(ReferenceFailed):
+                    yield self._batch(dimensions.sizes(point), "crossed")
+
     def _batch(self, sizes: Sizes, corner: str) -> Sample:
         shapes, values = shapes_and_values(sizes)
         origin = f"profile {self._profile.name}.{corner}"
@@ -82,17 +106,21 @@ class _Corners:
         )
 
     @functools.cached_property
-    def _rules(self) -> tuple[Dimensions, ties.Rules]:
+    def _dimensions(self) -> Dimensions:
         seen = [sizes_in(sample.feed, self._profile.values) for sample in self._samples]
 
         def kind(slot: Slot) -> Hashable | None:
             ends = tuple(sizes[slot] for sizes in self._sizes.values())
             return ends if len({*ends, *(sizes[slot] for sizes in seen)}) > 1 else None
 
-        dimensions = Dimensions(seen, kind)
+        return Dimensions(seen, kind)
+
+    @functools.cached_property
+    def _rules(self) -> ties.Rules:
+        dimensions = self._dimensions
         studied = list(itertools.islice(self._samples, resizing.STUDIED))
         accepts = resizing.trials(studied, dimensions, self._layout, self._reference)
-        return dimensions, ties.learn(dimensions.seen, accepts)
+        return ties.learn(dimensions.seen, accepts)
 
 
 def _stack_saved(
