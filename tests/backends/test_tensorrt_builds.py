@@ -97,6 +97,13 @@ def test_a_refusal_names_the_op_and_says_why(bench):
 
 
 @on_rtx
+def test_a_shape_tensor_of_rank_two_is_not_built_for_the_wrong_values(bench):
+    text = "g (float[N] x, int64[1,2] s) => (float[A,B] y) { t = Reshape(s, m)  y = Expand(x, t) }"
+    with pytest.raises(Refused, match="takes input 's' for a shape tensor"):
+        bench.build(graphs.model(text, m=[-1]))
+
+
+@on_rtx
 @pytest.mark.parametrize(("threads", "message"), [("0", "1 or more"), ("9" * 12, "does not take")])
 def test_a_number_that_tensorrt_would_ignore_is_refused(bench, threads, message):
     with pytest.raises(Refused, match=message):

@@ -63,8 +63,7 @@ def test_the_ready_spaces_hold_what_the_first_release_listed(backend, files):
     if (backend, ready.base) == ("tensorrt", "quick"):  # a build each, and seldom any gain
         del listed["optimization_level"], listed["aux_streams"], listed["tiling"]
     found = axes(ready, backend, knobs_of(backend))
-    later = {"lean_shapes", "native_attention", "plain_attention"}  # where only thorough has them
-    assert {name: found[name] for name in found if name in listed or name not in later} == listed
+    assert found == listed
 
 
 def test_an_earlier_project_searches_a_new_rewrite_but_none_that_it_took_out(new_rewrite):
@@ -74,6 +73,12 @@ def test_an_earlier_project_searches_a_new_rewrite_but_none_that_it_took_out(new
     assert ("single_relu" in found, "lean_masks" in found) == (True, False)
     assert "single_relu" not in axes(replace(space, knobs={"single_relu": None}), "tensorrt", knobs)
     assert list(axes(SpaceSettings(knobs={"tf32": "off"}), "tensorrt", knobs)) == ["tf32"]
+
+
+def test_an_earlier_thorough_space_searches_what_only_thorough_offers(new_rewrite):
+    spaces = (stored("quick.yaml"), stored("quick.yaml", "thorough.yaml"))
+    found = ["single_relu" in axes(space, "ort_cpu", knobs_of("ort_cpu")) for space in spaces]
+    assert found == [False, True]
 
 
 @pytest.mark.parametrize(("second", "left"), [("Relu", 1), ("Tanh", 2)])

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from planforge.errors import PlanforgeError
@@ -24,6 +26,18 @@ def test_a_malformed_database_is_explained(text):
         read_knobs(text)
 
 
+def test_an_incomplete_entry_costs_only_itself():
+    database = json.loads(DATABASE)
+    del database["tuner_options"][0]["default_value"]
+    assert read_knobs(json.dumps(database)) == KNOBS[1:]
+
+
+def test_an_integer_knob_takes_only_a_number_in_a_config():
+    assert KNOBS[2].read("key", -3) == "-3"
+    with pytest.raises(PlanforgeError, match="whole number"):
+        KNOBS[2].read("key", "banana")
+
+
 def test_a_list_starts_at_the_default_and_a_fixed_value_at_itself():
     space = Space(parse_expression(" -tile:size=[ l |\ts|]  -depth=9 -fold=[off]", KNOBS))
     assert spell(space.values(space.baseline)) == "-tile:size=m -depth=9 -fold=on"
@@ -45,6 +59,8 @@ def test_a_list_starts_at_the_default_and_a_fixed_value_at_itself():
         ("-tile:size=[s|l|s]", "listed twice"),
         ("-depth=[1|2]", "open knob"),
         ("-depth=int32_t", "is a type"),
+        ("-depth=int", "is a type"),
+        ("-depth=banana", "whole number"),
         ("-depth=", "one word"),
         ("-lanes=8", "named twice"),
     ],

@@ -14,7 +14,7 @@ DATABASE = json.dumps(
             for name, allowed, default in (
                 ("-fold", "[on|off]", "on"),
                 ("-tile:size", "[s|m|l]", "m"),
-                ("-depth", "int32_t", "4"),
+                ("-depth", "int", "4"),
                 ("-lanes", "[2|4|...]", "2"),
             )
         ],

@@ -1,5 +1,6 @@
 """A knob: one thing about a build that a search may change."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -36,6 +37,7 @@ class Knob:
     ruled_out_by: tuple[str, ...] = ()  # model traits that allow only the default
     unavailable: str = ""  # why this runtime allows only the default
     offer: Offer = field(default_factory=Offer)
+    is_integer: bool = False  # an open compiler knob that the database gives such a type
 
     def read(self, key: str, written: Written) -> str:
         """The canonical text of a value. YAML 1.1 turns `on` and `off` into booleans."""
@@ -50,10 +52,16 @@ class Knob:
         if not self.values and self.layer == "compiler":
             if text.split() != [text]:
                 raise ConfigError(key, text, "a value is one word.", "remove the spaces.")
+            if self.lacks_a_number(text):
+                problem = f"knob {self.name} takes a whole number."
+                raise ConfigError(key, text, problem, f"write one, such as {self.default}.")
         elif not self.values and text != self.default and not (text.isascii() and text.isdigit()):
             problem = f"knob {self.name} takes a whole number."
             raise ConfigError(key, text, problem, f"write a number, or {self.default}.")
         return text
+
+    def lacks_a_number(self, text: str) -> bool:
+        return self.is_integer and text != self.default and not re.fullmatch(r"-?[0-9]+", text)
 
     def obstacle(self, traits: Collection[str]) -> str:
         """Why only the default can be used with this runtime and model, or an empty string."""

@@ -17,6 +17,7 @@ _FIRST_REWRITES = frozenset(
     "fold_invariants fused_attention fused_gelu gelu_approximation lean_convs lean_masks "
     "one_token patch_matmul static_shapes transformer_fusions".split()
 )
+_FIRST_THOROUGH = frozenset(("workspace_mb", "graph_optimization"))  # their `quick` had neither
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def resolve_space(
 
 def _offered(base: str | None, knobs: Sequence[Knob], listed: Collection[str]) -> dict[str, Entry]:
     if base is None and _FIRST_REWRITES.intersection(listed):
-        base = "quick"
+        base = "thorough" if _FIRST_THOROUGH.intersection(listed) else "quick"
         knobs = [k for k in knobs if k.layer == "graph" and k.name not in _FIRST_REWRITES]
     return {
         k.name: AxisSettings([*values], k.offer.first, {n: [*v] for n, v in k.offer.when.items()})

@@ -9,7 +9,8 @@ from planforge.routes.knob import Knob
 from planforge.routes.space import Axis
 
 _FORM = "write -knob=value or -knob=[one|two]"
-_TYPE_KEYWORD = "int32_t"  # how the database describes some open knobs
+_INTEGER = r"u?int(\d+_t)?"  # how the database describes some open knobs
+_FIELDS = ("option", "allowed_values", "default_value")
 
 
 def read_knobs(database_json: str) -> tuple[Knob, ...]:
@@ -23,7 +24,11 @@ def read_knobs(database_json: str) -> tuple[Knob, ...]:
     entries = database.get("tuner_options") if isinstance(database, dict) else None
     if not isinstance(entries, list):
         raise _bad_database("it has no `tuner_options` list")
-    return tuple(_knob(index, entry) for index, entry in enumerate(entries))
+    # trtexec skips an entry that lacks a field, so one such must not cost all the others.
+    knobs = tuple(_knob(entry) for entry in entries if _is_complete(entry))
+    if entries and not knobs:
+        raise _bad_database(f"no entry of `tuner_options` has all of {', '.join(_FIELDS)}")
+    return knobs
 
 
 def parse_expression(text: str, knobs: Iterable[Knob]) -> list[Axis]:
@@ -57,15 +62,17 @@ def spell(values: Mapping[str, str]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 
-def _knob(index: int, entry: object) -> Knob:
-    fields = entry if isinstance(entry, dict) else {}
-    for key in ("option", "allowed_values", "default_value"):
-        if not isinstance(fields.get(key), str):
-            raise _bad_database(f"entry {index} of `tuner_options` has no string `{key}`")
+def _is_complete(entry: object) -> bool:
+    return isinstance(entry, dict) and all(isinstance(entry.get(key), str) for key in _FIELDS)
+
+
+def _knob(fields: Mapping[str, str]) -> Knob:
     listed = re.search(r"\[(.*)\]", fields["allowed_values"])
     values = _items(listed[1]) if listed and "..." not in listed[1] else ()
     described = str(fields.get("help", ""))
-    return Knob(fields["option"], "compiler", fields["default_value"], values, described)
+    is_integer = bool(re.fullmatch(_INTEGER, fields["allowed_values"].rpartition("=")[2].strip()))
+    name, default = fields["option"], fields["default_value"]
+    return Knob(name, "compiler", default, values, described, is_integer=is_integer)
 
 
 def _tokens(text: str) -> Iterator[str]:
@@ -94,11 +101,14 @@ def _axis(token: str, knob: Knob, written: str) -> Axis:
         if knob.values and value not in knob.values:
             problem = f"{knob.name} has no value {value!r}."
             raise _bad_token(token, problem, _fix(value, knob))
-        if not knob.values and value == _TYPE_KEYWORD:
+        if not knob.values and re.fullmatch(_INTEGER, value):
             raise _bad_token(token, f"{value} is a type, not a value.", "write a number.")
         # trtexec lets these through, and TensorRT then builds the default without a word.
         if not knob.values and (value.split() != [value] or "[" in value):
             raise _bad_token(token, "a value is one word.", f"write {knob.name}={knob.default}.")
+        if knob.lacks_a_number(value):
+            problem = f"{knob.name} takes a whole number."
+            raise _bad_token(token, problem, f"write one, as in {knob.name}={knob.default}.")
     start = knob.default if listed else written
     return Axis(knob, values, start, start)
 

@@ -7,6 +7,7 @@ from typing import Any
 from planforge.backends.protocol import ONNX_FILE, BuildRequest, NodeRefused, Refused
 from planforge.backends.tensorrt import compat
 from planforge.backends.tensorrt.library import Library
+from planforge.shapes.signature import Signature
 
 
 def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, Any]:
@@ -17,6 +18,7 @@ def parse(library: Library, builder: Any, request: BuildRequest) -> tuple[Any, A
     parser = library.trt.OnnxParser(network, library.logger)
     if parser.parse_from_file(str(Path(request.graph) / ONNX_FILE)):
         _let_attention_decompose(library.trt, network)
+        _check_shape_tensors(network, request.engine.signature)
         return network, parser
     if lines := complaints(parser, request.node_names):
         message = "\n".join(["TensorRT's parser refused the graph.", *lines])
@@ -51,6 +53,17 @@ def _errors(parser: Any, node_names: tuple[str, ...]) -> list[tuple[str, str, st
 def _reason(description: str) -> str:
     # For an op that it lacks, the parser quotes the assertion that always fails.
     return "TensorRT does not have this op." if description == "false" else description.strip()
+
+
+def _check_shape_tensors(network: Any, signature: Signature) -> None:
+    """Such an input would be built for its shape in place of its values, and read from the GPU."""
+    ordinary = {spec.name for spec in signature.inputs if not spec.is_shape_tensor}
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.name in ordinary and tensor.is_shape_tensor:
+            raise Refused(
+                f"TensorRT takes input {tensor.name!r} for a shape tensor, as its values decide a "
+                "shape. Export it as a vector of integers with a fixed length, or as a constant."
+            )
 
 
 def _let_attention_decompose(trt: Any, network: Any) -> None:
