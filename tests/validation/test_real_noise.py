@@ -52,3 +52,16 @@ def test_a_shipped_engine_that_draws_wrongly_is_refused(tmp_path, spread, scale,
 
     results = real_noise.judge(export, [batch], Layout(), shipped, lambda f: twin.run(f, ""))
     assert [result.output for result in results if not result.passed] == failing
+
+
+def test_one_unlucky_draw_does_not_refuse_a_right_engine(tmp_path):
+    export, random = exported(tmp_path, MODEL), np.random.default_rng(0)
+    twin, spreads = Reference(export.runnable), iter([20])
+    batch = Sample({"x": X}, (Row("a batch"),) * 8, ("x",), twin.run({"x": X}, ""))
+
+    def shipped(feed):
+        mean = feed["x"] @ W
+        return {"y": mean + next(spreads, 1) * random.normal(size=mean.shape), "mean": mean}
+
+    results = real_noise.judge(export, [batch], Layout(), shipped, lambda f: twin.run(f, ""))
+    assert [(r.passed, r.samples) for r in results] == [(True, real_noise.MORE_CALLS)] * 2

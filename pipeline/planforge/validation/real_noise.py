@@ -27,7 +27,8 @@ from planforge.io.frames import Array, Arrays
 from planforge.runtime.manifest import GateResult
 
 Run = Callable[[Arrays], Arrays]
-CALLS = 32  # even with one random number a call, two right engines then stay within the limit
+# Where one number or a rare event decides a call, a right engine can miss the limit over the first.
+CALLS, MORE_CALLS = 32, 256
 _LIMIT = 2.0
 _ROUNDING = 1e-3  # of an output's size
 
@@ -42,7 +43,7 @@ def judge(
         noise.restore(model, export.facts().random_nodes)
         files.save(model, Path(scratch) / "graph")
         fp32 = Reference(Path(scratch) / "graph")
-        for batch in itertools.islice(itertools.cycle(batches), CALLS):
+        for calls, batch in enumerate(itertools.cycle(itertools.islice(batches, CALLS)), 1):
             draws = [fp32.run(batch.feed, batch.origin) for _ in range(2)]
             draws += [_copied(run(batch.feed)) for run in (shipped, shipped, twin)]
             for name, expected in batch.expected.items():
@@ -50,7 +51,11 @@ def judge(
                 distances[name].append(
                     _distances([real_values(name, a, batch, layout) for a in arrays])
                 )
-    return [_verdict(name, np.array(each)) for name, each in distances.items()]
+            if calls in (CALLS, MORE_CALLS):
+                results = [_verdict(name, np.array(each)) for name, each in distances.items()]
+                if calls == MORE_CALLS or all(r.passed or r.value is None for r in results):
+                    return results
+    return []
 
 
 def _copied(outputs: Arrays) -> Arrays:
