@@ -100,6 +100,18 @@ def test_large_channels_hide_no_small_one(scales):
     assert failed(judge({"y": actual}, {"y": y})) == {"relative"}
 
 
+@pytest.mark.parametrize("offsets", [[300], [100, 200, 400]])
+def test_an_offset_hides_no_signal(offsets):
+    y = graphs.normal(60, len(offsets)) + np.float32(offsets)
+    assert not failed(judge({"y": y.astype("e").astype("f")}, {"y": y}))
+    assert failed(judge({"y": 0 * y + np.float32(offsets)}, {"y": y})) == {"relative"}
+
+
+def test_an_output_that_hardly_varies_may_be_rounded():
+    for y in (np.full((60, 2), 300.1, "f"), 0.9993 + graphs.normal(60, 2) / 1e5):
+        assert not failed(judge({"y": y.astype("e").astype("f")}, {"y": y}))
+
+
 def test_rare_classes_and_dead_channels_raise_no_alarm():
     x, noise = graphs.normal(300, 16) - np.arange(16) / 4, graphs.normal(300, 16, seed=1) / 1000
     for model in (lambda x: np.maximum(x + 1, 0), lambda x: 1 / (1 + np.exp(-2 * x))):

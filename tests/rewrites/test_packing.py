@@ -8,6 +8,7 @@ import pytest
 
 from planforge.accuracy import row_leaks
 from planforge.backends.local_tools import PlainSession
+from planforge.backends.packer import Packer
 from planforge.backends.protocol import Refused
 from planforge.data.sample import Row, Sample
 from planforge.graph import files
@@ -180,3 +181,16 @@ def test_it_packs_what_pytorch_exports(tmp_path, family, attention, dynamo):
     run = PlainSession(tmp_path / "packed/model.onnx").run
     found = encoders.run_packed(run, study.packing, feed, few_shapes=True)
     encoders.assert_close(found, graphs.run(file, feed)["y"], feed)
+
+
+@pytest.mark.parametrize("mask", ["added", "window"])
+def test_a_row_without_tokens_pools_to_zero_as_in_the_model(tmp_path, mask):
+    head = "wide_mask = Unsqueeze(real, at2)  counted = Mul(h2, wide_mask)"
+    proto = encoder(mask=mask, head=f"{head}  y = ReduceSum<keepdims=0>(counted, at1)")
+    model, feed = Calibrated(tmp_path, proto, texts(20, 20)), texts(4, 20)
+    packing = PackTokens().examine(files.load(model.export.graph)).packing
+    _, packed = model.variant(CPU, pack_tokens="on")
+    feed["attention_mask"][2] = 0
+    slots = Packer(packing, False).pack(feed[packing.mask], 20)
+    found = graphs.run(packed / "model.onnx", feed | slots)
+    np.testing.assert_allclose(found["y"], graphs.run(proto, feed)["y"], atol=1e-4)

@@ -10,6 +10,9 @@ _LEAST_VALUES = 16  # with fewer, a channel may be small by chance
 _MOST_CHANNELS = 2048  # neighbours on a longer axis are pooled, to bound the memory
 _SAMPLES_TO_TELL = 32
 _NEGLIGIBLE = 1e-3
+_MOST_SPREADS = 30  # an offset counts for no more than this many standard deviations
+_SAMPLES_FOR_SPREAD = 8
+_ROUNDING = 1e-5  # of an output's size. What varies by less is a constant
 
 
 def widened(values: Array) -> Array:
@@ -45,6 +48,33 @@ def against_typical(errors: Array, scales: Array, least: float = 1e-12) -> Array
     return np.asarray(errors / np.maximum(scales, max(float(np.median(scales)), least)))
 
 
+class Spread:
+    """How far an output strays from its mean over the set, for each channel of its last axis."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros((3, 0))  # of ones, values and squares
+        self._samples, self._are_scores = 0, True
+
+    def add(self, expected: Array, counted: Array) -> None:
+        """`expected` is zero where it does not count."""
+        terms = (np.atleast_1d(term) for term in (counted, expected, np.square(expected)))
+        sums = np.array([term.sum(tuple(range(term.ndim - 1))) for term in terms], np.float64)
+        if self._samples and sums.shape != self._sums.shape:  # that axis holds no channels
+            sums, self._sums = (each.sum(1, keepdims=True) for each in (sums, self._sums))
+        self._sums = self._sums + sums if self._samples else sums
+        self._samples += 1
+        self._are_scores = self._are_scores and not ((expected < 0) | (expected > 1)).any()
+
+    def largest_scale(self) -> float:
+        """Without it, an engine that gives 300 for every input would pass for 300 +- 1."""
+        counts, sums, squares = self._sums
+        strayed = (squares - sums**2 / np.maximum(counts, 1)).sum()
+        is_known = self._samples >= _SAMPLES_FOR_SPREAD and strayed > _ROUNDING**2 * squares.sum()
+        if self._are_scores or not is_known:  # scores may all lie near 1, and be no worse for it
+            return np.inf
+        return float(_MOST_SPREADS * np.sqrt(strayed / counts.sum()))
+
+
 class RelativeErrors:
     """Each sample's error over its reference, as root mean squares, in its worst part.
 
@@ -54,6 +84,7 @@ class RelativeErrors:
 
     def __init__(self) -> None:
         self._rows: list[tuple[float, float, float]] = []
+        self._spread = Spread()
         self._shape: tuple[int, ...] = ()
         self._sums: dict[int, list[Array]] = {}  # for each axis of a fixed size, by sample
 
@@ -66,6 +97,7 @@ class RelativeErrors:
             actual, expected = actual * counted, expected * counted
         squares, count = (np.square(actual - expected), np.square(expected)), max(counted.sum(), 1)
         error, scale = (float(np.sqrt(part.sum() / count)) for part in squares)
+        self._spread.add(expected, counted)
         if not self._rows:
             self._shape, self._sums = expected.shape, {axis: [] for axis in range(expected.ndim)}
         self._rows.append((error, scale or float(huge is not None), of_huge))
@@ -82,6 +114,7 @@ class RelativeErrors:
     def values(self) -> Array:
         errors, scales, of_huge = np.array(self._rows).T
         parts = [part for sums in self._sums.values() for part in _small_parts(sums)]
+        parts.append(errors / self._spread.largest_scale())
         return np.asarray(np.max([against_typical(errors, scales), of_huge, *parts], axis=0))
 
 

@@ -36,8 +36,8 @@ class Packer:
             return {self.packing.mask: mask, SLOTS: slots, PLACES: slots[0]}
         counts = keys.sum(axis=1)
         if not counts.all():  # a softmax over nothing is NaN, which would spread along its row
-            mask, keys[:, 0] = mask.copy(), keys[:, 0] | (counts == 0)
-            mask[:, 0], counts = keys[:, 0], np.maximum(counts, 1)
+            keys[:, 0], counts = keys[:, 0] | (counts == 0), np.maximum(counts, 1)
+            mask = mask if self.packing.takes_empty else keys.astype(mask.dtype)
         present = keys
         if not all(keys[:, position].all() for position in self.packing.kept):
             present = keys.copy()

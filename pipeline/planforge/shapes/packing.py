@@ -23,6 +23,7 @@ class Packing:
     outputs: tuple[str, ...]  # likewise
     kept: tuple[int, ...] = ()  # positions that the head reads even where they are padding
     extendable: bool = False  # more padding on the right changes no result
+    takes_empty: bool = False  # a row without tokens comes out right if its mask is left as it is
 
     def signature(self, model: Signature) -> Signature:
         dims = next(spec.dims for spec in model.inputs if spec.name == self.mask)

@@ -45,8 +45,11 @@ def study(model: ir.Model) -> Study:
     _check_suits(model, signature, mask)
     inputs = _with_tokens(signature, mask)
     feeds = [_feed(signature, mask, inputs, sizes) for sizes in _SIZES]
+    emptied = feeds[0] | {mask: feeds[0][mask].copy()}
+    emptied[mask][1] = 0
     try:
-        observations, expected = _observe(model, mask, feeds)
+        observations, expected = _observe(model, mask, [*feeds, emptied])
+        observations, of_emptied = observations[:-1], expected.pop()
         outputs = tuple(
             spec.name
             for spec in signature.outputs
@@ -55,7 +58,9 @@ def study(model: ir.Model) -> Study:
         packing, packed = Packing(mask, inputs, outputs), model.clone()
         packed_graph.pack(Editor(packed), packing, observations)
         with _opened(packed) as run:
-            return Study(_settle(packing, run, feeds, expected), observations)
+            packing = _settle(packing, run, feeds, expected)
+            takes_empty = _takes_empty(packing, run, emptied, of_emptied)
+            return Study(replace(packing, takes_empty=takes_empty), observations)
     except Refused as error:
         raise Declined(f"it does not run on generated inputs: {error}") from None
 
@@ -149,6 +154,15 @@ def _settle(packing: Packing, run: _Run, feeds: list[Arrays], expected: list[Arr
                 return replace(attempt, extendable=differing(attempt, extra=3) is None)
             return attempt
     raise Declined(f"its output {output!r} depends on the padding")
+
+
+def _takes_empty(packing: Packing, run: _Run, feed: Arrays, expected: Arrays) -> bool:
+    """As where masked pooling makes a row without tokens zero."""
+    mask = feed[packing.mask]
+    compared = (mask != 0) | ~mask.any(axis=1, keepdims=True)
+    found = run(feed | Packer(replace(packing, takes_empty=True), False).pack(mask, mask.shape[1]))
+    parts = {name: compared if name in packing.outputs else ... for name in expected}
+    return all(_same(found[name][part], expected[name][part]) for name, part in parts.items())
 
 
 def _same(ours: Array, theirs: Array) -> bool:
