@@ -145,4 +145,5 @@ def test_every_case_is_the_same_or_refused(tmp_path):
     print(Counter(done))
     assert not failures
     # Refusing is no way to pass. Most refusals are of ops that are newer than opset 23.
-    assert min(map(done.count, ("export", "down", "up", "fp16", "int8"))) > 1400, Counter(done)
+    assert min(map(done.count, ("export", "up", "fp16", "int8"))) > 1500, Counter(done)
+    assert done.count("down") > 1350, Counter(done)  # some 200 cannot be written in opset 17
