@@ -11,7 +11,7 @@ def in_idle_bodies(model: ir.Model, peaks: Mapping[str, float]) -> list[ir.Node]
     """Calibration sees only zeros in a branch that is never taken, or a loop that never starts."""
     found: list[ir.Node] = []
     for body in (body for node in model.graph.all_nodes() for body in queries.bodies(node)):
-        results = (value.name for node in body for value in node.outputs)
+        results = (str(value.name) for node in body for value in node.outputs)
         seen = [peaks[name] for name in results if name in peaks]
         if seen and not any(seen):
             found += body.all_nodes()

@@ -52,7 +52,9 @@ class CudaSession(GpuSession):
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # On one stream with the copies of its inputs, it need not wait for them on the host.
         wanted = provider_options(knobs, spec.device, self.stream.handle)
-        self._session = sessions.create_session(spec, options, (PROVIDER, wanted))
+        # It reshapes a host's size on the GPU, and no CUDA graph can hold that copy.
+        skipped = ["GatherToSliceFusion"] * (knobs["cuda_graph"] == "on")
+        self._session = sessions.create_session(spec, options, (PROVIDER, wanted), skipped)
         self._check_provider(wanted)
         if knobs["cpu_nodes"] == "off":
             self._check_placement()
@@ -64,7 +66,7 @@ class CudaSession(GpuSession):
         if self._session.get_providers()[0] != PROVIDER:
             raise Refused(
                 "ONNX Runtime could not start its CUDA provider and fell back to the CPU. "
-                "Install CUDA and cuDNN, for example with planforge's `cuda` extra."
+                "Install CUDA and cuDNN, as planforge's `ort-cu12` or `ort-cu13` extra does."
             )
         applied = self._session.get_provider_options()[PROVIDER]
         for key, value in wanted.items():

@@ -22,7 +22,7 @@ def _check_compatible(built: Platform, knobs: Mapping[str, str], here: Platform)
 ORT_CUDA = Declaration(
     "ort_cuda",
     "planforge.backends.onnxruntime.cuda_provider",
-    "Install onnxruntime-gpu and planforge's `cuda` extra.",
+    "Install planforge's `ort-cu12` or `ort-cu13` extra, as your CUDA version is.",
     # It does not fuse Q/DQ into integer kernels, so it has no INT8. Common ops lack BF16 kernels.
     Dialect(23, ("fp32", "tf32", "fp16"), ("int4",), on_gpu=True, domains=("com.microsoft",)),
     session_knobs.CUDA_KNOBS,
