@@ -66,7 +66,7 @@ class CudaSession(GpuSession):
         if self._session.get_providers()[0] != PROVIDER:
             raise Refused(
                 "ONNX Runtime could not start its CUDA provider and fell back to the CPU. "
-                "Install CUDA and cuDNN, for example with planforge's `cuda` extra."
+                "Install CUDA and cuDNN, as planforge's `ort-cu12` or `ort-cu13` extra does."
             )
         applied = self._session.get_provider_options()[PROVIDER]
         for key, value in wanted.items():
