@@ -67,6 +67,11 @@ def test_coco_and_yolo_labels_land_on_the_letterboxed_image(tmp_path):
     with pytest.raises(PlanforgeError, match=r"1\.txt, line 1 .* fractions of the image"):
         labels(tmp_path / "y", "labels")
     content = json.loads((tmp_path / "c/instances.json").read_text())
+    for one in content["annotations"]:
+        one["iscrowd"] = "0"
+    content["categories"][0]["name"] += " "
+    (tmp_path / "c/instances.json").write_text(json.dumps(content))
+    assert labels(tmp_path / "c", "instances.json") == coco
     content["categories"][0]["name"] = "sqare"
     content["categories"].insert(0, {"id": 0, "name": "unused"})
     (tmp_path / "c/instances.json").write_text(json.dumps(content))

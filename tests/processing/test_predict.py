@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 from PIL import Image
+from tokenizers import Tokenizer, models
 
 import planforge
 from planforge.cli.predicting import predict_and_print
@@ -124,15 +125,44 @@ def test_an_answer_comes_from_the_text_and_not_from_the_question(tmp_path):
     assert found["answer"].tolist() == ["good film bad"]
     with pytest.raises(PlanforgeError, match="Pass a pair"):
         predictor.arrays(["good"], run)
+    predictor = text_predictor(tmp_path, Reading("answer", "y", end="end"), profiles=((2, 99),))
+    found = predictor.arrays([("good", "bad"), ("good", "film " * 99 + "good bad")], run)
+    assert found["truncated"].tolist() == [False, True]
+
+
+@pytest.mark.parametrize("last", ["Identity", "Softmax"])
+def test_a_score_is_a_probability_and_no_items_give_the_same_names(tmp_path, last):
+    model = graphs.model(
+        f"""g (float[N,3,8,8] x) => (float[N,3] logits) {{
+            means = ReduceMean<axes=[2,3], keepdims=0>(x)
+            logits = {last}(means)
+        }}"""
+    )
+    images = drawn_shapes.save_samples(tmp_path / "shapes", 6) / "images"
+    project = Project(tmp_path / "p", model, images, ["tune.budget.trials=1"]).build()
+    with planforge.load(project.release) as engine:
+        found, none = engine.predict([Image.new("RGB", (8, 8), "white")]), engine.predict([])
+    powers = np.exp((1 - np.array([0.485, 0.456, 0.406])) / [0.229, 0.224, 0.225])
+    assert found["score"] == pytest.approx([powers.max() / powers.sum()], abs=1e-5)
+    assert {n: (a.ndim, len(a)) for n, a in none.items()} == {
+        n: (a.ndim, 0) for n, a in found.items()
+    }
+
+
+def test_spaces_around_a_text_reach_the_tokenizer():
+    tokenizer = Tokenizer(models.WordLevel({"a": 1, " a": 2}, "a"))
+    encoder = Preparation(TextSteps(9)).encoder(TOKENS, tokenizer.to_str())
+    assert encoder.encode(" a", "").feed["input_ids"].tolist() == [[2]]
 
 
 def test_classes_scores_masks_and_transcripts():
     def read(kind, values, **settings):
         return READERS[kind](Reading(kind, "y", **settings), {"y": np.array(values)}, None).fields
 
-    for values in (np.log([0.2, 0.8]), [0.2, 0.8]):
-        found = read("classes", values, names=("no", "yes"))
+    for values, are_probabilities in ((np.log([0.2, 0.8]), False), ([0.2, 0.8], True)):
+        found = read("classes", values, names=("no", "yes"), are_probabilities=are_probabilities)
         assert (found["label"], found["score"]) == ("yes", pytest.approx(0.8))
+    assert read("classes", [0.2, 0.8])["score"] == pytest.approx(1 / (1 + np.exp(-0.6)))
     assert read("scores", [0.0], activation="sigmoid") == {"score": 0.5}
     assert read("mask", np.eye(2)[:, None], names=("sky", "road"))["mask"] == [[0, 1]]
     frames = np.eye(5)[[2, 2, 0, 2, 1, 1, 4, 3, 1]]

@@ -103,6 +103,41 @@ def test_named_entities(tmp_path, transformers, capsys):
     assert tasks(project) == {"entities"}
 
 
+def saved_bert(folder, transformers, **changes):
+    sizes = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8, "vocab_size": 9}
+    transformers.BertModel(transformers.BertConfig(**sizes, **CUT)).save_pretrained(folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"architectures": ["BertForOwnHead"]}, "has no class BertForOwnHead"),
+        ({"architectures": ["BertForSequenceClassification"]}, "logits would come from random"),
+        ({"num_hidden_layers": 3}, "last_hidden_state would come from random"),
+    ],
+)
+def test_a_model_that_loads_as_another_is_refused(tmp_path, transformers, changes, message):
+    with pytest.raises(PlanforgeError, match=message):
+        Project(tmp_path / "p", saved_bert(tmp_path / "m", transformers, **changes), False)
+
+
+def test_a_tokenizer_keeps_its_added_tokens_and_gives_no_types_that_it_hides(
+    tmp_path, transformers
+):
+    from tokenizers import Tokenizer
+
+    folder = saved_bert(tmp_path / "m", transformers)
+    (folder / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\n")
+    (folder / "added_tokens.json").write_text('{"covid": 6}')
+    (folder / "tokenizer_config.json").write_text('{"model_input_names": ["input_ids"]}')
+    Project(tmp_path / "p", folder, False)
+    found = Tokenizer.from_file(str(tmp_path / "p/tokenizer.json")).encode("a", "covid")
+    assert (found.ids, found.type_ids) == ([2, 5, 3, 6, 3], [0] * 5)
+
+
 def test_image_embeddings(tmp_path, transformers):
     name, (folder, files) = "facebook/dinov2-small", pictures(tmp_path)
     project = released(tmp_path, name, folder, *SMALL_BATCHES, **CUT)

@@ -10,11 +10,12 @@ import pytest
 import yaml
 from safetensors.numpy import save_file
 
+import planforge
 from planforge import hub
 from planforge.config.overrides import parse_overrides
 from planforge.errors import PlanforgeError
 from planforge.io import records
-from planforge.project.onboarding import hub_overrides, image_steps, model_files, text_steps
+from planforge.project.onboarding import hub_overrides, image_steps, model_files, sentence_modules
 from planforge.sources import appending
 from planforge.sources.settings import ModelSettings
 from support import graphs, raw_models
@@ -74,7 +75,7 @@ def test_pooling_is_that_of_sentence_transformers(tmp_path, opset):
     folder = raw_models.save_folder(tmp_path / "m", proto, files)
     weight, bias = graphs.normal(4, 80, scale=0.1), graphs.normal(4)
     save_file({"linear.weight": weight, "linear.bias": bias}, folder / "2_Dense/model.safetensors")
-    embedding = text_steps.embedding(model_files.find(str(folder), None), str)
+    embedding = sentence_modules.embedding(model_files.find(str(folder), None), str)
     settings = records.parse(ModelSettings, {"embedding": embedding})
     model = appending.append(settings, tmp_path.joinpath, ir.from_proto(proto))
     ids = np.array([[3, 4, 5, 0], [6, 5, 4, 3]])
@@ -88,6 +89,56 @@ def test_pooling_is_that_of_sentence_transformers(tmp_path, opset):
 def test_a_module_that_cannot_be_kept_is_never_dropped(tmp_path):
     with pytest.raises(PlanforgeError, match="Pooling, LayerNorm"):
         started(tmp_path, raw_models.text_encoder(), raw_models.sentence_modules("LayerNorm"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("2_Dense/config.json", {"use_residual": True}, "the Dense module"),
+        ("2_Dense/config.json", {"module_input_name": "token_embeddings"}, "the Dense module"),
+        ("sentence_bert_config.json", {"processing_kwargs": {"text": {}}}, "processing_kwargs"),
+    ],
+)
+def test_a_setting_that_cannot_be_kept_is_never_dropped(tmp_path, name, content, message):
+    files = raw_models.sentence_modules(*["Dense"] * ("Dense" in name)) | {name: content}
+    with pytest.raises(PlanforgeError, match=message):
+        started(tmp_path, raw_models.text_encoder(), files)
+
+
+def test_texts_and_vectors_are_cut_as_the_files_say(tmp_path, capsys):
+    prompts = {"prompts": {"query": "film "}, "truncate_dim": 5}
+    files = raw_models.sentence_modules("Normalize") | {
+        "config_sentence_transformers.json": prompts,
+        "tokenizer_config.json": {"truncation_side": "left"},
+    }
+    files["sentence_roberta_config.json"] = files.pop("sentence_bert_config.json")
+    project = started(tmp_path, raw_models.text_encoder(), files).build()
+    assert "'film ' for query" in capsys.readouterr().out
+    [row] = raw_models.rows_of("bad")
+    with planforge.load(project.release) as engine:
+        [found] = engine.predict(["good " * 12 + "bad " * 12])["sentence_embedding"]
+    np.testing.assert_allclose(found, row[:5] / np.linalg.norm(row), atol=1e-6)
+
+
+def test_pooling_that_the_user_names_gets_the_gate(tmp_path):
+    folder = raw_models.save_folder(tmp_path / "model", raw_models.text_encoder())
+    (texts := tmp_path / "texts.txt").write_text("\n".join(raw_models.TEXTS))
+    project = Project(tmp_path, folder, texts, ["model.embedding={pooling:[mean],normalize:true}"])
+    assert conf(project, "gate")["checks"]["embedding"]["output"] == "sentence_embedding"
+
+
+def test_a_reranker_keeps_its_activation(tmp_path):
+    files = {"config_sentence_transformers.json": {"activation_fn": "torch.nn.Identity"}}
+    folder = raw_models.save_folder(tmp_path / "m", raw_models.text_encoder(), files)
+    assert sentence_modules.activation(model_files.find(str(folder), None), {}) == "none"
+
+
+def test_a_processor_saved_in_one_file_is_read(tmp_path):
+    sound = {"sampling_rate": 8000, "do_normalize": True}
+    model = graphs.model("g (float[N,T] wave) => (float[N,T] y) { y = Neg(wave) }")
+    files = {"processor_config.json": {"feature_extractor": sound}}
+    project = Project(tmp_path, raw_models.save_folder(tmp_path / "m", model, files), False)
+    assert conf(project, "data")["audio"] == {"rate": 8000, "normalize": True}
 
 
 def test_timm_crops_as_its_config_says():

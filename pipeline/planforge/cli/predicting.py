@@ -37,7 +37,7 @@ def predict_and_print(
 def _given(inputs: Sequence[str]) -> Iterator[str]:
     for given in inputs:
         if given == "-":
-            lines = (line.removeprefix("\ufeff").rstrip("\r\n") for line in sys.stdin)
-            yield from filter(str.strip, lines)
+            lines = (line.removeprefix("\ufeff").strip() for line in sys.stdin)
+            yield from filter(None, lines)  # as a file of samples is read
         else:
             yield given

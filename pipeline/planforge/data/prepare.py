@@ -79,7 +79,7 @@ def prepare(
 
     review(Preview(list(sound(sets["selection"][:2])), layout))
     selection = write("selection")
-    class_outputs = _class_outputs(selection)
+    class_outputs, probabilities = _class_outputs(selection), _probability_outputs(selection)
     review(Preview(selection, layout, class_outputs, is_whole=True))
     write("calibration")
     write("acceptance")
@@ -89,7 +89,9 @@ def prepare(
     for name, destination in destinations.items():
         count, sha256 = sum(rows[p] for p in sets[name]), digests.of_file(destination.samples.path)
         is_random = settings.format == "random"
-        facts[name] = SetFacts(layout, count, sha256, is_random, class_outputs, distinct)
+        facts[name] = SetFacts(
+            layout, count, sha256, is_random, class_outputs, distinct, probabilities
+        )
         records.write(destination.facts_file, facts[name])
     return facts
 
@@ -144,6 +146,16 @@ def _class_outputs(samples: Iterable[Sample]) -> tuple[str, ...]:
                 )
                 edges.setdefault(name, []).extend(hit - 1 / values.shape[1] for hit in hits)
     return tuple(name for name, over_chance in edges.items() if np.mean(over_chance) > 0.2)
+
+
+def _probability_outputs(samples: Iterable[Sample]) -> tuple[str, ...]:
+    """One item cannot tell: near a tie, two logits may well be 0.4 and 0.6."""
+    inside: dict[str, bool] = {}
+    for sample in samples:
+        for name, values in sample.expected.items():
+            if values.dtype.kind == "f" and inside.get(name, True):
+                inside[name] = not ((values < 0) | (values > 1.001)).any()
+    return tuple(filter(inside.get, inside))
 
 
 def _at_fixed_batch(

@@ -23,6 +23,8 @@ class TokenizerSettings:
     """The commit of `repo`, in full."""
     max_length: int = 128
     """Longer texts are cut to this many tokens."""
+    truncation_side: Literal["right", "left"] = "right"
+    """The end of a longer text that is cut off."""
     prefix: str = ""
     """Put before each text, as some embedding models want: `"query: "`."""
     lowercase: bool = False

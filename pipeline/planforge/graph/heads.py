@@ -78,6 +78,7 @@ def pool(
     modes: Sequence[str],
     layers: Sequence[Dense],
     normalize: bool,
+    dimensions: int | None = None,
 ) -> None:
     """As sentence-transformers does. `tokens` is [batch, tokens, features], padded at the end."""
     tail, width = _Tail(model, "pooling"), (tokens.shape or [None])[-1]
@@ -113,6 +114,8 @@ def pool(
     if normalize:
         length = tail.along("ReduceL2", vector, 1, keepdims=1)
         vector = tail.op("Div", vector, tail.op("Max", length, tail.constant(1e-12, np.float32)))
+    if dimensions:
+        vector, size = tail.part(vector, 1, 0, dimensions), size and min(size, dimensions)
     tail.finish({EMBEDDING: (vector, _FLOAT, [size])})
 
 

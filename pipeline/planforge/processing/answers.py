@@ -27,12 +27,11 @@ def _name(names: Sequence[str], index: Any) -> str:
 
 
 def _probabilities(reading: Reading, outputs: Arrays) -> Array:
-    """With the classes last. Some models end in a softmax of their own."""
+    """With the classes last."""
     values = outputs[reading.output]
     free = (a for a in range(-values.ndim, 0) if a not in reading.positions and values.shape[a] > 1)
     values = np.moveaxis(values, reading.axis or max(free, default=-1), -1)
-    are_shares = (values >= 0).all() and np.allclose(values.sum(-1), 1, atol=0.02)
-    return values if are_shares else decoding.softmax(values)
+    return values if reading.are_probabilities else decoding.softmax(values)
 
 
 def _classes(reading: Reading, outputs: Arrays, item: Encoded) -> Answer:
@@ -61,7 +60,8 @@ def _tags(reading: Reading, chances: Array, tokens: Tokens | None) -> Answer:
     is_tagged = decoding.is_tagging_scheme(reading.names)
     spans = [span.fields() for span in (_entities(words) if is_tagged else words)]
     arrays = {"labels": best, "offsets": tokens.offsets[: len(best)]}
-    return Answer(arrays, {"entities" if is_tagged else "words": spans})
+    fields = {"entities" if is_tagged else "words": spans, "truncated": tokens.is_cut}
+    return Answer(arrays | {"truncated": np.array(tokens.is_cut)}, fields)
 
 
 @dataclass
@@ -104,6 +104,7 @@ def _answer(reading: Reading, outputs: Arrays, item: Encoded) -> Answer:
     start, end = int(tokens.offsets[inside[first], 0]), int(tokens.offsets[inside[last], 1])
     score = float(chances[0][first] * chances[1][last])
     fields = {"answer": tokens.texts[1][start:end], "score": score, "start": start, "end": end}
+    fields["truncated"] = tokens.is_cut
     return Answer({name: np.array(value) for name, value in fields.items()}, fields)
 
 
@@ -143,6 +144,26 @@ def _mask(reading: Reading, outputs: Arrays, item: Encoded) -> Answer:
 def _transcript(reading: Reading, outputs: Arrays, item: Encoded) -> Answer:
     text = decoding.transcript(outputs[reading.output], reading.names, reading.blank)
     return Answer({"text": np.array(text)}, {"text": text})
+
+
+def of_no_items(reading: Reading, dims: Sequence[int | str], takes_texts: bool) -> Arrays:
+    """The arrays that answers have, without rows. `dims` are those of one item's output."""
+    has_places = sum(size != 1 for size in dims) > 1
+    by_token = {"offsets": ((0, 2), int), "truncated": ((), bool)} if takes_texts else {}
+    score, index, text = ((), np.float32), ((), int), ((), str)
+    kinds: dict[str, dict[str, Any]] = {
+        "classes": {"labels": ((0,), int), **by_token}
+        if has_places
+        else {"label": text, "score": score},
+        "answer": {"answer": text, "score": score, "start": index, "end": index}
+        | {"truncated": ((), bool)},
+        "scores": {"score": score} if set(dims) <= {1} else {"scores": ((0,), np.float32)},
+        "objects": {"boxes": ((0, 4), np.float32), "scores": ((0,), np.float32)}
+        | {"labels": ((0,), int), "count": index},
+        "mask": {"mask": ((0, 0), int)},
+        "transcript": {"text": text},
+    }
+    return {name: np.zeros((0, *row), kind) for name, (row, kind) in kinds[reading.kind].items()}
 
 
 READERS: dict[str, Callable[[Reading, Arrays, Encoded], Answer]] = {

@@ -17,6 +17,7 @@ class TextSteps:
     max_length: int
     prefix: str = ""
     lowercase: bool = False
+    truncation_side: str = "right"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Reading:
     blank: int = 0
     activation: str = "none"
     detection: DetectionSettings = field(default_factory=DetectionSettings)
+    are_probabilities: bool = False  # the model ends in a softmax of its own
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Tokens:
     owners: Array  # the text that each token is from, or -1 for a special token
     offsets: Array  # its first character there, and the one after its last
     words: Array  # equal for the tokens of one word
+    is_cut: bool = False
 
 
 @dataclass(frozen=True)

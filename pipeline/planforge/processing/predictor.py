@@ -12,7 +12,7 @@ import numpy as np
 from planforge.errors import PlanforgeError
 from planforge.io import records
 from planforge.io.frames import Array, Arrays
-from planforge.processing.answers import READERS, Answer
+from planforge.processing.answers import READERS, Answer, of_no_items
 from planforge.processing.description import (
     FORMAT_VERSION,
     PROCESSING_FILE,
@@ -56,13 +56,22 @@ class Predictor:
     def arrays(self, items: Iterable[Any], run: Run) -> Arrays:
         rows = [one.outputs | one.answer.arrays for one in self.each(items, run)]
         if not rows:
-            return {
-                s.name: np.zeros(
-                    [0, *(d if isinstance(d, int) else 0 for d in s.dims[1:])], s.dtype
-                )
-                for s in self._signature.outputs
-            }
+            return self._no_rows()
         return {name: _stacked([row[name] for row in rows]) for name in rows[0]}
+
+    def _no_rows(self) -> Arrays:
+        """Code that reads a result by name works on an empty one too."""
+        processing, specs = self.processing, {s.name: s for s in self._signature.outputs}
+        found: Arrays = {
+            name: np.zeros([0, *(d if isinstance(d, int) else 0 for d in s.dims[1:])], s.dtype)
+            for name, s in specs.items()
+        }
+        if processing.mask and processing.sequence_outputs:
+            found["length"] = np.zeros(0, int)
+        if reading := processing.reading:
+            dims = specs[reading.output].dims[1:] if reading.output in specs else ()
+            found |= of_no_items(reading, dims, bool(processing.preparation.text))
+        return found
 
     def each(self, items: Iterable[Any], run: Run) -> Iterator[Prediction]:
         """In the order of `items`."""

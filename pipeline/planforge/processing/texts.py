@@ -36,13 +36,13 @@ class TextEncoder:
         known = (self._tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
         pad = (self._tokenizer.padding or {}).get("pad_id", next(filter(None, known), 0))
         self._pad_values = {ids[0].name: pad}
-        length = ids[0].dims[1]
+        length, longest = ids[0].dims[1], steps.max_length
         if isinstance(length, int):
             self._tokenizer.enable_padding(length=length, pad_id=pad)
-            self._tokenizer.enable_truncation(min(length, steps.max_length))
+            longest = min(length, longest)
         else:
             self._tokenizer.no_padding()
-            self._tokenizer.enable_truncation(steps.max_length)
+        self._tokenizer.enable_truncation(longest, direction=steps.truncation_side)
 
     def encode(self, item: Any, origin: str) -> Encoded:
         """`item` is a text, or a pair of them."""
@@ -52,11 +52,11 @@ class TextEncoder:
                 f"{origin} is {described(odd[0])}, but the model takes texts. Pass a string, or a "
                 "pair of them."
             )
-        prefix, bare = self._steps.prefix, [text.strip() for text in texts]
-        bare[0] = prefix + bare[0]
+        prefix = self._steps.prefix
+        whole = (prefix + texts[0], *texts[1:])
         try:
             encoding = self._tokenizer.encode(
-                *(text.lower() if self._steps.lowercase else text for text in bare)
+                *(text.lower() if self._steps.lowercase else text for text in whole)
             )
         except TypeError:  # the library's word for a lone surrogate
             raise PlanforgeError(f"{origin} is not valid Unicode. Read it as UTF-8.") from None
@@ -71,8 +71,7 @@ class TextEncoder:
             np.array([-1 if index is None else index for index in found], int)
             for found in (encoding.sequence_ids, encoding.word_ids)
         )
-        shifts = np.array([len(text) - len(text.lstrip()) for text in texts] + [0])
-        shifts[0] -= len(prefix)
-        offsets = np.array(encoding.offsets, int).reshape(-1, 2) + shifts[owners, None]
-        tokens = Tokens(texts, owners, offsets.clip(0), words)
+        offsets = np.array(encoding.offsets, int).reshape(-1, 2)
+        offsets[owners == 0] -= len(prefix)
+        tokens = Tokens(texts, owners, offsets.clip(0), words, bool(encoding.overflowing))
         return Encoded(feed, tokens=tokens, pad_values=self._pad_values)

@@ -56,5 +56,6 @@ def _reading(gate: GateSettings, signature: Signature, facts: SetFacts) -> Readi
                 own.blank,
                 own.activation,
                 own.detection,
+                own.output in facts.probability_outputs,
             )
     return None

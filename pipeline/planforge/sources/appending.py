@@ -40,7 +40,15 @@ def _pool(model: ir.Model, settings: EmbeddingSettings, layers: list[heads.Dense
     if not tokens or len(masks) != 1:
         problem = "the model needs an attention mask, and an output of [batch, tokens, features]."
         raise ConfigError("model.embedding", plain(settings), problem, "set it to null.")
-    heads.pool(model, tokens[0], masks[0], settings.pooling, layers, settings.normalize)
+    heads.pool(
+        model,
+        tokens[0],
+        masks[0],
+        settings.pooling,
+        layers,
+        settings.normalize,
+        settings.dimensions,
+    )
 
 
 def _dense(layer: DenseSettings, settings: ModelSettings, locate: Locate) -> heads.Dense:

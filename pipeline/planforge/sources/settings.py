@@ -31,6 +31,8 @@ class EmbeddingSettings:
     """Linear layers that follow the pooling."""
     normalize: bool = False
     """The vector is scaled to a length of 1."""
+    dimensions: int | None = None
+    """Only so many of its first numbers are kept, after any scaling."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,10 @@ class ModelSettings:
                 raise ConfigError(f"model.{key}", getattr(self, key), problem, "remove it.")
         if self.embedding and not self.embedding.pooling:
             raise ConfigError("model.embedding.pooling", [], "it is empty.", "write [mean].")
+        if self.embedding and (size := self.embedding.dimensions) is not None and size < 1:
+            raise ConfigError(
+                "model.embedding.dimensions", size, "it is not positive.", "raise it."
+            )
         if (nms := self.nms) and not (0 < nms.threshold < 1 and 0 < nms.iou <= 1 and nms.most > 0):
             fix = "keep `threshold` and `iou` between 0 and 1, and `most` above 0."
             raise ConfigError("model.nms", plain(nms), "a value is out of range.", fix)

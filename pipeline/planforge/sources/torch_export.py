@@ -3,7 +3,7 @@
 import inspect
 import logging
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,23 +61,43 @@ class _Runnable:
     run: Callable[[Arrays], Arrays]
     origin: dict[str, str]
     sizes: tuple[dict[str, int], ...]  # the example's first
+    unset: dict[str, Any]
 
     def feed(self, sizes: dict[str, int]) -> Arrays:
         return random_feed(Signature(self.specs, ()), sizes, np.random.default_rng(0))
+
+    def refuse_random(self, outputs: Iterable[str]) -> None:
+        """Weights that the files lack are drawn at random, and FP32 would agree with itself."""
+        if not self.unset:
+            return
+        drawn = [(one, one.data) for one in self.unset.values()]
+        for parameter, values in drawn:  # NaN shows which outputs they reach
+            parameter.data = torch.full_like(values, torch.nan)
+        found = self.run(self.feed(self.sizes[0]))
+        for parameter, values in drawn:
+            parameter.data = values
+        if random := [name for name in outputs if np.isnan(found[name]).any()]:
+            raise PlanforgeError(
+                f"{', '.join(random)} would come from random weights: the model's files lack "
+                f"{', '.join(list(self.unset)[:4])}{' and more' * (len(self.unset) > 4)}. Name the "
+                "class that they were saved from in model.architecture, or list only the other "
+                "outputs in model.outputs."
+            )
 
 
 def fetch(settings: ModelSettings, locate: Locate) -> Source:
     own = _load(settings, locate)
     feed = own.feed(own.sizes[0])
-    return Source(
-        _trace(own.flat, own.specs, feed, list(own.run(feed))), own.run, own.origin, own.sizes
-    )
+    outputs = list(own.run(feed))
+    own.refuse_random(outputs)
+    return Source(_trace(own.flat, own.specs, feed, outputs), own.run, own.origin, own.sizes)
 
 
 def outline(settings: ModelSettings, locate: Locate) -> Signature:
     """What the export will take and return, from two runs instead of a trace."""
     own = _load(settings, locate)
     first, second = (own.run(own.feed(sizes)) for sizes in (own.sizes * 2)[:2])
+    own.refuse_random(list(first)[:1])  # the others may yet be left out
     names = {(size, own.sizes[1][dim]): dim for dim, size in own.sizes[0].items()}
 
     def spec(name: str) -> TensorSpec:
@@ -126,7 +146,8 @@ def _load(settings: ModelSettings, locate: Locate) -> _Runnable:
         {d: 1 if d in batch else n * 2 for d, n in example.items()},
         {d: n + 1 if d in batch else n for d, n in example.items()},
     )
-    return _Runnable(flat, specs, run, loaded.origin, (example, *others) if example else (example,))
+    sizes = (example, *others) if example else (example,)
+    return _Runnable(flat, specs, run, loaded.origin, sizes, loaded.unset)
 
 
 def _trace(

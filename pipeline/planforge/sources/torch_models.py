@@ -25,6 +25,7 @@ class TorchModel:
     origin: dict[str, str]
     outputs: tuple[str, ...] = ()
     example: dict[str, int] = field(default_factory=dict)
+    unset: dict[str, Any] = field(default_factory=dict)  # parameters that the files lack
 
 
 def load(settings: ModelSettings, locate: Locate) -> TorchModel:
@@ -35,6 +36,7 @@ def load(settings: ModelSettings, locate: Locate) -> TorchModel:
     if settings.checkpoint:
         path = locate(settings.checkpoint)
         _restore(model.module, path)
+        model.unset.clear()
         model.origin.update(checkpoint=path.name, sha256=digests.of_file(path))
     if settings.repo:
         model.origin.update(repo=settings.repo, revision=str(settings.revision))
@@ -69,10 +71,13 @@ def _transformers(settings: ModelSettings, locate: Locate) -> TorchModel:
         kind = getattr(transformers, settings.architecture) if settings.architecture else kind
         # Eager attention exports as the plain ops that runtimes know how to fuse.
         return kind.from_pretrained(
-            name, **{"attn_implementation": "eager", **pinned, **settings.args}
+            name,
+            output_loading_info=True,
+            **{"attn_implementation": "eager", **pinned, **settings.args},
         )
 
-    module = user_code.call(f"loading {name}", fetch)
+    module, report = user_code.call(f"loading {name}", fetch)
+    unset = {key: one for key, one in module.named_parameters() if key in report["missing_keys"]}
     origin = {"class": type(module).__name__}
     if settings.encoder:
         if not module.config.is_encoder_decoder:
@@ -102,7 +107,7 @@ def _transformers(settings: ModelSettings, locate: Locate) -> TorchModel:
         raise ConfigError("model.inputs", {}, "this model has no default.", "describe its inputs.")
     if hasattr(module.config, "use_cache"):
         module.config.use_cache = False
-    return TorchModel(module, inputs, origin, example=_EXAMPLE_SIZES)
+    return TorchModel(module, inputs, origin, example=_EXAMPLE_SIZES, unset=unset)
 
 
 def _timm(settings: ModelSettings, locate: Locate) -> TorchModel:

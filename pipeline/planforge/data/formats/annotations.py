@@ -108,7 +108,7 @@ def _read_coco(path: Path, classes: Sequence[str]) -> dict[tuple[str, ...], list
                 raise ValueError(f"a box is {one['bbox']}")
             box = [x, y, x + width, y + height]
             objects[one["image_id"]].append(
-                (places[one["category_id"]], box, bool(one.get("iscrowd")))
+                (places[one["category_id"]], box, bool(int(one.get("iscrowd") or 0)))
             )
         return {_parts(image["file_name"]): objects[image["id"]] for image in content["images"]}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -118,15 +118,19 @@ def _read_coco(path: Path, classes: Sequence[str]) -> dict[tuple[str, ...], list
         ) from None
 
 
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
 def _class_places(path: Path, content: Any, classes: Sequence[str]) -> dict[Any, int]:
     """By name. Without the model's names, in the order of their ids, as Ultralytics has them."""
     categories, used = content["categories"], {a["category_id"] for a in content["annotations"]}
     if not classes:
         return {one: place for place, one in enumerate(sorted(c["id"] for c in categories))}
-    places = {name.casefold(): place for place, name in enumerate(classes)}
+    places = {_folded(name): place for place, name in enumerate(classes)}
     categories = [one for one in categories if one["id"] in used]  # some tools add a parent
     for name in (one["name"] for one in categories):
-        if name.casefold() not in places:
+        if _folded(name) not in places:
             problem = f"{path.name} has the category {name!r}, which is not in the list."
             raise ConfigError("data.classes", classes[:8], problem, choices(name, classes))
-    return {one["id"]: places[one["name"].casefold()] for one in categories}
+    return {one["id"]: places[_folded(one["name"])] for one in categories}

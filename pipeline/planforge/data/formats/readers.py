@@ -138,8 +138,9 @@ class Reader:
 
     def _preparation(self, item_kind: str) -> Preparation:
         settings, own = self.settings, self.settings.tokenizer
+        text = TextSteps(own.max_length, own.prefix, own.lowercase, own.truncation_side)
         return Preparation(
-            TextSteps(own.max_length, own.prefix, own.lowercase) if item_kind == "text" else None,
+            text if item_kind == "text" else None,
             settings.image if item_kind == "image" else None,
             settings.audio if item_kind == "audio" else None,
             tuple(settings.classes),
@@ -183,9 +184,11 @@ class Reader:
                             f"{origin} has no {role}. Fill it in, remove the line, or name the "
                             f"right column in data.columns.{role}."
                         )
-                item: Any = [record[role] for role in roles] if len(roles) > 1 else record[wanted]
-                if wanted != "text":
-                    item = file.parent / listing.image_name(file, item)
+                if wanted == "text":  # spaces around a cell are the file's, and no part of a text
+                    texts = [record[role].strip() for role in roles]
+                    item: Any = texts if texts[1:] else texts[0]
+                else:
+                    item = file.parent / listing.image_name(file, record[wanted])
                 group = record.get("group")
                 row = Row(origin, record.get("label"), None if group in (None, "") else str(group))
                 yield _sample(encoder.encode(item, origin), row)

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+Spell = Callable[[Path], str]  # a local path as the config has it
 
 
 @dataclass

@@ -36,7 +36,7 @@ def of_timm(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def of_transformers(files: ModelFiles, found: Drafted) -> dict[str, Any] | None:
     """The same keys mean different things to different processors, so each reading is tried."""
-    config = files.json("preprocessor_config.json")
+    config = files.processor("image_processor")
     if not config.keys() & {"size", "image_mean", "image_processor_type"}:
         return None
     if not is_installed("transformers"):

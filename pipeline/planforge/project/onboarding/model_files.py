@@ -20,7 +20,8 @@ _ON_HUB = re.compile(
     r"([/:](?P<file>[^@]+))?(@(?P<revision>.+))?"
 )
 _WEIGHTS = re.compile(r"(model.*\.safetensors|pytorch_model.*\.bin)")
-_DESCRIBING = ("tokenizer.json", "preprocessor_config.json", "modules.json", "config.json")
+_PROCESSOR, _PROCESSOR_PARTS = "preprocessor_config.json", "processor_config.json"
+_DESCRIBING = ("tokenizer.json", _PROCESSOR, _PROCESSOR_PARTS, "modules.json", "config.json")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class ModelFiles:
         if not isinstance(content, list if name == "modules.json" else dict):
             raise PlanforgeError(f"{name} of {self.name} holds no settings. Save it again.")
         return content
+
+    def processor(self, *parts: str) -> dict[str, Any]:
+        """Transformers 5 saves a processor's parts in one file, and reads that one first."""
+        nested = self.json(_PROCESSOR_PARTS)
+        return dict(next(filter(None, map(nested.get, parts)), None) or self.json(_PROCESSOR))
 
     @property
     def pretrained(self) -> tuple[str, dict[str, Any]]:
@@ -115,7 +121,7 @@ def _local(path: Path) -> ModelFiles:
         return ModelFiles(str(path), tuple(files), path.joinpath, folder=path)
     # Hugging Face's exporters save the model's other files beside it, or one folder up.
     near = path.absolute().parents[:2]
-    marks = ((near[0], _DESCRIBING), (near[-1], _DESCRIBING[:3]))
+    marks = ((near[0], _DESCRIBING), (near[-1], _DESCRIBING[:-1]))
     folder = next((f for f, names in marks if any((f / n).is_file() for n in names)), near[0])
     inner = folder.glob("[0-9]_*/*")  # the modules of sentence-transformers
     files = [file.relative_to(folder).as_posix() for file in (*folder.iterdir(), *inner)]

@@ -14,8 +14,8 @@ from planforge.graph import cleanup, default_inputs, interface
 from planforge.graph import files as graph_files
 from planforge.io import records
 from planforge.locating import Locate
-from planforge.project.onboarding import image_steps, text_steps
-from planforge.project.onboarding.drafted import Drafted
+from planforge.project.onboarding import image_steps, sentence_modules, text_steps
+from planforge.project.onboarding.drafted import Drafted, Spell
 from planforge.project.onboarding.model_files import ModelFiles
 from planforge.shapes.signature import Signature
 from planforge.sources import onnx_file
@@ -37,7 +37,7 @@ class ModelReader:
     files: ModelFiles
     given: Mapping[str, Any]  # the overrides of `model`
     found: Drafted
-    spell: text_steps.Spell
+    spell: Spell
     locate: Locate
     scratch: Path
 
@@ -62,7 +62,7 @@ class ModelReader:
                 f"were read. Check that they are all: {', '.join(files.files[:20])}"
             )
         is_timm = "pretrained_cfg" in config
-        embedding = None if "embedding" in self.given else text_steps.embedding(files, self.spell)
+        embedding = self._embedding()
         if not (files.named_onnx or embedding):
             self._refuse_loops()
         library = "timm" if is_timm else "transformers"
@@ -83,10 +83,35 @@ class ModelReader:
         read = self._graph(graph) if graph else self._module(is_timm, bool(embedding))
         if embedding and not any(s.name == "sentence_embedding" for s in read.signature.outputs):
             found.model["embedding"] = embedding
+        elif embedding and "dimensions" in embedding:
+            found.note(
+                f"warning: the model's vectors are meant to be cut to {embedding['dimensions']} "
+                "numbers, but its ONNX file returns them whole"
+            )
         self._other_items(read.signature, ask_library=not graph)
         if classes := _timm_classes(config) if is_timm else _classes(config):
             found.data["classes"] = classes
         return read
+
+    def _embedding(self) -> dict[str, Any] | None:
+        """The user's settings go on top of these, unless they are null."""
+        given = self.given.get("embedding", {})
+        if not isinstance(given, dict):
+            return None
+        return (sentence_modules.embedding(self.files, self.spell) or {}) | given or None
+
+    def _refuse_own_code(self, is_pooled: bool) -> None:
+        """Transformers would load the nearest class that it has, without the model's own parts."""
+        import transformers
+
+        is_plain = is_pooled and "auto_map" not in self.config
+        if self.architecture and not (is_plain or hasattr(transformers, self.architecture)):
+            raise PlanforgeError(
+                f"Transformers {transformers.__version__} has no class {self.architecture}, and "
+                f"code from {self.files.name} is never run. Name an ONNX file of the model, wrap "
+                "it in a module of your own with model.source=torch, or name a class that "
+                "computes the same in model.architecture."
+            )
 
     def _refuse_loops(self) -> None:
         config, name = self.config, self.files.name
@@ -119,6 +144,8 @@ class ModelReader:
         from planforge.sources import torch_export
 
         own, config, image = self.found.model, self.config, self.found.data.get("image")
+        if not is_timm:
+            self._refuse_own_code(is_pooled)
         if is_pooled and config.get("is_encoder_decoder"):
             own["encoder"] = True
         elif is_pooled:  # its config may name the head that it was pretrained with
@@ -145,12 +172,13 @@ class ModelReader:
         )
 
     def _other_items(self, signature: Signature, ask_library: bool) -> None:
-        sound = self.files.json("preprocessor_config.json")
+        sound = self.files.processor("feature_extractor", "audio_processor")
         if "sampling_rate" in sound and len(signature.inputs[0].dims) == 2:
             normalize = bool(sound.get("do_normalize", True))
             self.found.data["audio"] = {"rate": sound["sampling_rate"], "normalize": normalize}
         elif all(len(spec.dims) == 2 for spec in signature.inputs):
-            text_steps.tokenizer(self.files, self.found, self.spell, ask_library)
+            takes_types = any(spec.name == "token_type_ids" for spec in signature.inputs)
+            text_steps.tokenizer(self.files, self.found, self.spell, ask_library, takes_types)
 
 
 def read_graph(path: Path, overridden: Collection[str] = ()) -> ReadModel:

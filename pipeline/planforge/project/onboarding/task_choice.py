@@ -18,6 +18,7 @@ from planforge.graph import heads
 from planforge.graph.reference import Reference
 from planforge.processing import box_layouts, decoding
 from planforge.processing.slicing import cut
+from planforge.project.onboarding import sentence_modules
 from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_reading import ModelReader, ReadModel
 from planforge.shapes.signature import Signature
@@ -33,6 +34,11 @@ def choose(reader: ModelReader, model: ReadModel) -> None:
         found.checks = {"embedding": {"output": heads.EMBEDDING, "limit": INT8_LIMIT}}
         return
     found.checks = _by_head(reader, signature) or _by_outputs(signature)
+    if "tokenizer" in found.data and [s.name for s in signature.outputs] == ["last_hidden_state"]:
+        found.note(
+            "the model's files name no pooling, so it returns a vector for each token. For one "
+            "for each text, start again with 'model.embedding={pooling:[mean],normalize:true}'"
+        )
     layout = box_layouts.recognise(signature)
     if layout and layout.settings.activation == "none" and not _adopt_yolo(found, model, layout):
         found.checks = {}
@@ -61,10 +67,8 @@ def _by_head(reader: ModelReader, signature: Signature) -> Checks:
     problem = config.get("problem_type")
     if count != 1 and problem not in ("regression", "multi_label_classification"):
         return {"classification": {"output": "logits"}}
-    function = (config.get("sentence_transformers") or {}).get("activation_fn")
-    function = function or config.get("sbert_ce_default_activation_function") or ""
-    is_raw = problem == "regression" or function.endswith("Identity")
-    return {"scores": {"output": "logits", "activation": "none" if is_raw else "sigmoid"}}
+    activation = sentence_modules.activation(reader.files, config)
+    return {"scores": {"output": "logits", "activation": activation}}
 
 
 def _letters(reader: ModelReader, count: int) -> dict[str, Any]:
