@@ -173,6 +173,7 @@ def prepared(tmp_path):
     return run
 
 
+@pytest.mark.extended
 def test_memory_stays_flat_at_ten_times_the_samples(tmp_path, prepared):
     peaks = []
     for count in (40, 400):

@@ -8,8 +8,10 @@ from planforge.data.batches.layout import Layout
 from planforge.data.batches.resizing import derive
 from planforge.data.sample import Row, Sample
 from planforge.errors import ConfigError
+from planforge.graph.reference import Reference
 from planforge.shapes.settings import DimRange, ProfileSettings, resolve_profiles
 from support import graphs, sized_models
+from support.variants import exported
 
 SIZES = ((2, 7), (3, 9), (2, 12), (3, 5), (2, 10))
 
@@ -192,3 +194,19 @@ def test_ids_that_look_like_lengths_are_left_when_the_model_refuses(tmp_path):
     proto = graphs.model(text, voices=graphs.normal(10, 1, 4))
     feeds = [{"x": graphs.normal(1, 10, 4), "speaker": np.array([i])} for i in range(10)]
     assert ends(corner_shapes(tmp_path, proto, feeds, s=(1, 10, 99)), "s") == (1, 99)
+
+
+@pytest.mark.parametrize(("flags", "switched"), [((0, 0), True), ((1, 1), True), ((0, 1), False)])
+def test_a_flag_that_no_sample_changes_is_switched(tmp_path, flags, switched):
+    text = """g (float[n,4] x, int64[n,1] mode) => (float[n,4] y) {
+        on = Cast<to=9>(mode)  other = Neg(x)  y = Where(on, other, x) }"""
+    export, x = exported(tmp_path, graphs.model(text)), graphs.normal(1, 4)
+    samples = [Sample({"x": x, "mode": np.array([[flag]])}, (Row(""),)) for flag in flags]
+    written = {"main": ProfileSettings(dims={"n": DimRange(1, 2, 4)})}
+    profiles = resolve_profiles(written, export.facts().signature)
+    found = dict(corners(samples, profiles, Layout(), Reference(export.runnable)))
+    assert ("main.switched mode" in found) == switched
+    if switched:
+        np.testing.assert_array_equal(
+            found["main.switched mode"].expected["y"], -found["main.opt"].expected["y"]
+        )

@@ -54,6 +54,7 @@ def test_a_conf_edit_reruns_what_it_affects_and_undoing_it_restores(project):
     assert project.repro() == stages("serialize")
 
 
+@pytest.mark.extended
 def test_new_data_spares_the_export_and_a_new_model_spares_nothing(project):
     np.savez(project.folder / "data.npz", x=graphs.normal(60, 16, seed=1))
     assert project.repro() == stages(*STAGES[1:])
@@ -94,6 +95,7 @@ def test_a_clone_pulls_from_s3_and_rebuilds_nothing(project, tmp_path):
     assert planforge.load(clone.release).manifest == project.manifest
 
 
+@pytest.mark.extended
 def test_a_clone_on_another_gpu_reruns_only_what_depends_on_it(project, tmp_path):
     project.set({"backend.python": faulty.interpreter(tmp_path / "worker", driver="580")})
     project.repro()
@@ -147,6 +149,7 @@ def test_a_failed_serialize_says_how_to_get_the_release_back(project):
     assert project.manifest == before
 
 
+@pytest.mark.extended
 def test_one_target_builds_where_others_cannot(project):
     version = project.manifest["backend"]["versions"]["runtime"]
     wants = {
@@ -198,6 +201,7 @@ def test_a_queued_sweep_shows_latency_speedup_and_accuracy(project):
         assert drawn == {"HEAD", half}
 
 
+@pytest.mark.extended
 def test_exp_run_agrees_with_repro(project):
     project.dvc("exp", "run", "-S", "precision=fp16", "-S", "++set.backend.options.spinning=off")
     manifest = project.manifest
@@ -221,6 +225,7 @@ def test_a_config_error_has_no_traceback(project):
     assert "Traceback" not in done.stdout
 
 
+@pytest.mark.extended
 def test_a_wheel_makes_working_projects_anywhere(built, tmp_path):
     checkout, site = Path(planforge.__file__).parents[2], tmp_path / "site"
     command(checkout, sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)

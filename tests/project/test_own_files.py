@@ -135,6 +135,7 @@ def test_linked_weights_are_refused_with_the_fix(tmp_path):
         Project(tmp_path / "project", source).build()
 
 
+@pytest.mark.extended
 def test_check_names_the_nodes_that_the_parser_refuses(tmp_path):
     runtimes.require("tensorrt_rtx", to_run=False)
     onnx.save(graphs.transformer(), tmp_path / "good.onnx")

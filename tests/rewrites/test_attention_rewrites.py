@@ -91,6 +91,7 @@ def test_fused_attention_zeroes_a_row_that_is_all_minus_infinity(tmp_path, knob)
 @pytest.mark.parametrize(
     "step", ["m{next} = Add(m{i}, one)", "p{i} = Mul(m{i}, x) m{next} = Sub(m{i}, p{i})"]
 )
+@pytest.mark.extended
 def test_a_long_chain_behind_a_mask_is_no_obstacle(tmp_path, step):
     chain = " ".join(step.format(i=i, next=i + 1) for i in range(500))
     proto = graphs.model(

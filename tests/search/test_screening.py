@@ -50,6 +50,7 @@ def test_a_route_too_slow_to_be_checked_does_not_vouch_for_its_knobs(seed):
     assert set(GAINS) <= set(fastest(drive("auto", SPACE, build, seed, 50)))
 
 
+@pytest.mark.extended
 def test_every_value_of_a_long_knob_is_tried():
     values = tuple(map(str, range(100)))
     space = Space([axis("tile", "compiler", values)])

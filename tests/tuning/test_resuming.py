@@ -69,6 +69,7 @@ def test_thirty_kills_change_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, "parent"])
+@pytest.mark.extended
 def test_no_worker_outlives_the_run_and_its_trial_is_not_held_against_the_route(tmp_path, ending):
     project = tuned(tmp_path, [{"when": OFF, "build": "hang"}]).build(BEFORE)
     command = [sys.executable, "-m", "planforge_stages", "tune", "main"]
@@ -161,6 +162,7 @@ def test_a_rung_that_names_other_nodes_is_another_trial(tmp_path):
         )
 
 
+@pytest.mark.extended
 def test_two_runs_at_once_share_their_trials(tmp_path):
     project = tuned(tmp_path, [{"build_seconds": 0.1}], overrides=["tune.search=full"])
     project.build(BEFORE)

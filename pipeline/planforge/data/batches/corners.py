@@ -3,7 +3,11 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from planforge.data.batches import resizing
 from planforge.data.batches.batching import stack, stack_key
@@ -39,6 +43,8 @@ def corners(
         if reference.exists:
             for index, batch in enumerate(own.crossed(), 1):
                 yield f"{profile.name}.crossed {index}", batch
+            for switch, batch in own.switched():
+                yield f"{profile.name}.switched {switch}", batch
 
 
 class _Corners:
@@ -98,6 +104,16 @@ class _Corners:
                 with contextlib.suppress(ReferenceFailed):
                     yield self._batch(dimensions.sizes(point), "crossed")
 
+    def switched(self) -> Iterator[tuple[str, Sample]]:
+        """A flag that every sample leaves alike, set the other way. Nothing else tries that path."""
+        for name in _idle_flags(self._samples, self._profile):
+            usual = self.batches("opt")[0]
+            flag = np.asarray(usual.feed[name] == 0, usual.feed[name].dtype)
+            with contextlib.suppress(ReferenceFailed):
+                outputs = self._reference.run(feed := usual.feed | {name: flag}, usual.origin)
+                if all(np.isfinite(array).all() for array in outputs.values()):
+                    yield name, replace(usual, feed=feed, expected=outputs)
+
     def _batch(self, sizes: Sizes, corner: str) -> Sample:
         shapes, values = shapes_and_values(sizes)
         origin = f"profile {self._profile.name}.{corner}"
@@ -121,6 +137,21 @@ class _Corners:
         studied = list(itertools.islice(self._samples, resizing.STUDIED))
         accepts = resizing.trials(studied, dimensions, self._layout, self._reference)
         return ties.learn(dimensions.seen, accepts)
+
+
+def _idle_flags(samples: Iterable[Sample], profile: Profile) -> list[str]:
+    """The inputs with one whole number for a row, which is always 0 or always 1."""
+    seen: dict[str, set[int]] = {
+        name: set()
+        for name, sizes in profile.shapes.items()
+        if math.prod(sizes.max[1:]) == 1 and name not in profile.values
+    }
+    for sample in samples if seen else ():
+        for name, values in seen.items():
+            array = sample.feed[name]
+            is_flag = array.dtype.kind in "biu" and array.size <= len(sample.rows)
+            values.update(np.unique(array).tolist() if is_flag else [-1])
+    return [name for name, values in seen.items() if values in ({0}, {1})]
 
 
 def _stack_saved(
