@@ -105,7 +105,7 @@ class _Corners:
                     yield self._batch(dimensions.sizes(point), "crossed")
 
     def switched(self) -> Iterator[tuple[str, Sample]]:
-        """A flag that every sample leaves alike, set the other way. Nothing else tries that path."""
+        """A flag that every sample leaves alike, set the other way."""
         for name in _idle_flags(self._samples, self._profile):
             usual = self.batches("opt")[0]
             flag = np.asarray(usual.feed[name] == 0, usual.feed[name].dtype)
