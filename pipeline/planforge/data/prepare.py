@@ -154,7 +154,9 @@ def _probability_outputs(samples: Iterable[Sample]) -> tuple[str, ...]:
     for sample in samples:
         for name, values in sample.expected.items():
             if values.dtype.kind == "f" and inside.get(name, True):
-                inside[name] = not ((values < 0) | (values > 1.001)).any()
+                sums = (values.sum(axis) for axis in range(values.ndim))
+                is_whole = any(np.allclose(total, 1, atol=0.02) for total in sums)
+                inside[name] = is_whole and not (values < 0).any()
     return tuple(filter(inside.get, inside))
 
 

@@ -18,7 +18,7 @@ class SetFacts:
     random: bool
     class_outputs: tuple[str, ...]  # those whose largest value tends to be at the label
     distinct_acceptance: int  # the acceptance set's samples, with copies counted once
-    probability_outputs: tuple[str, ...] = ()  # those that stay between 0 and 1
+    probability_outputs: tuple[str, ...] = ()  # those that add up to 1 in every sample
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ class ModelFiles:
     def processor(self, *parts: str) -> dict[str, Any]:
         """Transformers 5 saves a processor's parts in one file, and reads that one first."""
         nested = self.json(_PROCESSOR_PARTS)
-        return dict(next(filter(None, map(nested.get, parts)), None) or self.json(_PROCESSOR))
+        found = [nested[part] for part in parts if nested.get(part)]
+        return dict(found[0] if found else self.json(_PROCESSOR))
 
     @property
     def pretrained(self) -> tuple[str, dict[str, Any]]:
