@@ -27,8 +27,14 @@ from planforge.rewrites.rewrite import Rewrite
 DOCS = Path(__file__).parent
 INTRO = """# Config reference
 
-Each section is a folder of `conf/`. [Projects](projects.md) says how to choose and override its
-files. `NAME` stands for a name of your own. This page is written by `docs/generate.py`.
+Each section is a folder of `conf/`. To change a key, edit the file that `conf/config.yaml` picks
+there, or [override it](projects.md#changing-a-setting) for one run:
+
+```sh
+dvc exp run -S ++set.data.calibration_samples=256
+```
+
+`NAME` stands for a name of your own. This page is written by `docs/generate.py`.
 """
 REFERENCE = """# Commands and Python API
 
@@ -102,7 +108,8 @@ def command_section(name: str, command: typing.Any) -> Iterator[str]:
         spelling = one.opts[0] if is_option else one.metavar or one.name.upper()
         if not is_option:
             usage += f" {spelling}" if one.required or "[" in spelling else f" [{spelling}]"
-        default = "" if one.default is None or one.default is False else f"`{one.default}`"
+        is_unset = one.default in (None, "") or one.default is False
+        default = "" if is_unset else f"`{one.default}`"
         body += [(f"`{spelling}`", "required" if one.required else default, one.help)] * bool(
             one.help
         )
