@@ -38,7 +38,7 @@ TENSORRT = Declaration(
     "tensorrt",
     "planforge.backends.tensorrt.backend",
     "Install planforge's `tensorrt-cu12` or `tensorrt-cu13` extra, as your CUDA version is, or "
-    "set backend.python to a Python that has TensorRT.",
+    "use a Python that has TensorRT. A project names that in backend.python.",
     Dialect(
         23,
         ("fp32", "tf32", "fp16", "int8", "bf16", "fp8", "int4"),
