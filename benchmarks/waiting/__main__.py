@@ -20,12 +20,12 @@ _IMAGENET = (
     "data.image.std=[0.229,0.224,0.225]",
 )
 _STRETCHED = ("data.image.fit=stretch", "data.image.mean=[0.5]", "data.image.std=[0.5]")
-_TOKENS = ("data.tokenizer.path={model}/vocab.txt", "data.tokenizer.max_length=128")
+_TOKENS = ("data.tokenizer.max_length=128", "profile.main.dims.sequence=128")
 _BATCH = "profile.main.dims.batch={}".format
 # Only what describes the data and the shapes is set.
 WORKLOADS = {
     "dinov2": ("imagenet-1000", (*_IMAGENET, _BATCH(8))),
-    "distilbert": ("sst2/dev.tsv", (*_TOKENS, _BATCH(32), "profile.main.dims.sequence=128")),
+    "distilbert": ("sst2/dev.tsv", (*_TOKENS, _BATCH(32))),
     "resnet50": ("imagenet-1000", (*_IMAGENET, _BATCH(32))),
     "vit": ("imagenet-1000", (*_STRETCHED, _BATCH(32))),
 }
@@ -34,7 +34,7 @@ WORKLOADS = {
 def measure(name: str, backend: str, options: argparse.Namespace, work: Path) -> dict[str, object]:
     model, project = exported(name, options.models.resolve()), work / "project"
     data, settings = WORKLOADS[name]
-    overrides = [f"backend={backend}", *(one.format(model=model) for one in settings)]
+    overrides = [f"backend={backend}", *settings]
     if options.python and backend == "tensorrt":
         overrides.append(f"backend.python={options.python}")
     path = os.pathsep.join((sysconfig.get_path("scripts"), os.environ["PATH"]))

@@ -38,7 +38,8 @@ def _export(repo: str, loader: str, output: str, folder: Path) -> None:
         ids, axes = torch.ones(2, 16, dtype=torch.long), {0: "batch", 1: "sequence"}
         feed = {"input_ids": ids, "attention_mask": ids.triu()}
         feed |= {"token_type_ids": ids * 0} if hasattr(model.config, "type_vocab_size") else {}
-        shutil.copyfile(huggingface_hub.hf_hub_download(repo, "vocab.txt"), folder / "vocab.txt")
+        for file in ("vocab.txt", "tokenizer_config.json"):
+            shutil.copyfile(huggingface_hub.hf_hub_download(repo, file), folder / file)
 
     class OneOutput(torch.nn.Module):
         def __init__(self) -> None:

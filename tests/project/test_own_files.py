@@ -43,6 +43,12 @@ def test_images_with_the_normalization_outside_or_inside(tmp_path, raw):
     np.testing.assert_allclose(actual["scores"], expected["scores"], atol=1e-4)
 
 
+@pytest.mark.extended
+def test_a_stray_vocabulary_does_not_stop_a_project_of_arrays(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]")
+    assert Project(tmp_path, graphs.transformer(), graphs.tokens(20)).build().manifest["gates"]
+
+
 def test_texts_find_the_tokenizer_and_give_the_profile(tmp_path):
     reading.save_tokenizer(tmp_path / "tokenizer.json")
     lines = ("good " * a + "bad " * b for a in range(1, 6) for b in range(1, 6))

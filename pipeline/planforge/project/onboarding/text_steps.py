@@ -33,7 +33,13 @@ def tokenizer(
     if is_there and (ask_library or is_partial) and is_installed("transformers"):
         if name == "vocab.txt":
             files.fetch(VOCABULARY_CONFIG)
-        theirs = _library_tokenizer(files, ask_library and takes_types)
+        try:
+            theirs = _library_tokenizer(files, ask_library and takes_types)
+        except PlanforgeError:
+            if name or ask_library:
+                raise
+            # The samples may be arrays, or the user may name a tokenizer.
+            return found.note(f"the files beside {files.name} make no whole tokenizer")
         if not name or not _agree(tokenizing.as_json(files.fetch(name)), theirs):
             found.files[_CONVERTED], own = theirs, {"path": _CONVERTED}
             found.note(f"{_CONVERTED} is the tokenizer as Transformers builds it")
@@ -46,7 +52,7 @@ def tokenizer(
         pinned = files.commit and {"repo": files.commit.repo, "revision": files.commit.revision}
         own = pinned | {"path": name} if pinned else {"path": spell(files.fetch(name))}
     if not own:
-        return
+        return None
     own |= {"max_length": _longest(files)} | sentence_modules.text_settings(files, found)
     stored = files.json("tokenizer.json").get("truncation") or {}
     if files.json(VOCABULARY_CONFIG).get("truncation_side", stored.get("direction")) in _LEFT:
