@@ -39,7 +39,8 @@ def tokenizer(
             if name or ask_library:
                 raise
             # The samples may be arrays, or the user may name a tokenizer.
-            return found.note(f"the files beside {files.name} make no whole tokenizer")
+            found.note(f"the files beside {files.name} make no whole tokenizer")
+            return
         if not name or not _agree(tokenizing.as_json(files.fetch(name)), theirs):
             found.files[_CONVERTED], own = theirs, {"path": _CONVERTED}
             found.note(f"{_CONVERTED} is the tokenizer as Transformers builds it")
@@ -52,7 +53,7 @@ def tokenizer(
         pinned = files.commit and {"repo": files.commit.repo, "revision": files.commit.revision}
         own = pinned | {"path": name} if pinned else {"path": spell(files.fetch(name))}
     if not own:
-        return None
+        return
     own |= {"max_length": _longest(files)} | sentence_modules.text_settings(files, found)
     stored = files.json("tokenizer.json").get("truncation") or {}
     if files.json(VOCABULARY_CONFIG).get("truncation_side", stored.get("direction")) in _LEFT:
