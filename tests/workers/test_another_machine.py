@@ -41,9 +41,12 @@ def test_a_search_over_ssh_survives_a_dropped_connection(tmp_path, uploads):
     project = tuned(tmp_path, rules, {"prepacking": ["on", "off"], "spinning": ["on", "off"]})
 
     def drop(ssh):
-        eventually(lambda: OFF in faulty.events(tmp_path / "worker", "build"))
-        [client] = [c for c in psutil.Process().children() if ssh[2] in c.cmdline()]
-        client.kill()
+        for attempt in (1, 2):  # a crash is tried once more
+            eventually(
+                lambda n=attempt: faulty.events(tmp_path / "worker", "build").count(OFF) == n
+            )
+            [client] = [c for c in psutil.Process().children() if ssh[2] in c.cmdline()]
+            client.kill()
 
     with sshd.serving(tmp_path) as ssh, ThreadPoolExecutor(1) as thread:
         project.set({"backend.command": shlex.join(ssh), "tune.search": "fast"})

@@ -20,6 +20,7 @@ from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packing_study import Study
 from planforge.variants.lineage import Lineage
 from planforge.variants.variant import Variant
+from planforge.variants.workarounds import before_recurrences
 
 _WITH_SCALES = [one.name for one in PRECISIONS.values() if one.needs_scales]
 _WORTH_COLLECTING = 200 << 20  # bytes
@@ -72,6 +73,9 @@ class VariantWriter:
             edited |= rewrite.apply_to(model).modified
         for rewrite in rewrites if recipe.precision in _WITH_SCALES else ():
             recipe = replace(recipe, high={**recipe.high, **rewrite.unquantized(model)})
+        recipe = replace(
+            recipe, high={**recipe.high, **before_recurrences(model, recipe.refused_low)}
+        )
         kept = {n: k for n, k in rewriter.apply(model, recipe).items() if n.graph is not None}
         in_fp32 = [node for node, (level, _) in kept.items() if level == "fp32"]
         half = rewriter.half_for(recipe.precision)
