@@ -92,7 +92,7 @@ def test_nms_goes_into_the_engine_where_the_runtime_has_it(tmp_path, backend):
     model = raw_models.yolo(np.full((21, 7), 0.5))
     Project(tmp_path / "p", model, samples / "images", [f"backend={backend}"])
     assert ("nms" in (tmp_path / "p/conf/model/own.yaml").read_text()) == (backend == "ort_cpu")
-    assert "map" in (tmp_path / "p/conf/gate/own.yaml").read_text()
+    assert "map" in (tmp_path / "p/conf/gate/default.yaml").read_text()
 
 
 @pytest.fixture(scope="module")

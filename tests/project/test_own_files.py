@@ -49,6 +49,16 @@ def test_a_stray_vocabulary_does_not_stop_a_project_of_arrays(tmp_path):
     assert Project(tmp_path, graphs.transformer(), graphs.tokens(20)).build().manifest["gates"]
 
 
+def test_checks_written_after_init_replace_the_task_that_it_found(tmp_path):
+    text = "g (float[N,3,4,7] x) => (float[N,5,4,7] logits) { logits = Conv(x, w) }"
+    model = graphs.model(text, w=graphs.normal(5, 3, 1, 1))
+    project = Project(tmp_path, model, {"x": graphs.normal(20, 3, 4, 7)})
+    assert "miou" in (tmp_path / "conf/gate/default.yaml").read_text()
+    project.write("conf/gate/default.yaml", "checks: {lInf: {limit: 0.5}}")
+    checks = {gate["check"] for gate in project.build().manifest["gates"]}
+    assert checks & {"lInf", "miou"} == {"lInf"}
+
+
 def test_texts_find_the_tokenizer_and_give_the_profile(tmp_path):
     reading.save_tokenizer(tmp_path / "tokenizer.json")
     lines = ("good " * a + "bad " * b for a in range(1, 6) for b in range(1, 6))

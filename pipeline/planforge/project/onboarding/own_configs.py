@@ -77,10 +77,10 @@ class OwnConfigs:
                 raise
             self._without_class_names(data, model)
         if found.checks:
-            self._write("gate", proposal.gate_config(found.checks))
+            # The file in which users write their checks must stay the one that counts.
+            file = self.draft / "conf" / "gate" / f"{_OWN if is_random else 'default'}.yaml"
+            file.write_text(proposal.gate_config(found.checks), encoding="utf-8")
             found.note(f"gate: {', '.join(found.checks)}" + _ONCE_REAL * is_random)
-            if is_random:
-                del self.groups["gate"]
         return self.groups
 
     def fit_backend(self, name: str) -> None:
