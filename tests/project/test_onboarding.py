@@ -25,7 +25,8 @@ COMMIT = "c" * 40
 
 
 def conf(project, group):
-    return yaml.safe_load((project.folder / "conf" / group / "own.yaml").read_text())
+    name = "default.yaml" if group == "gate" else "own.yaml"
+    return yaml.safe_load((project.folder / "conf" / group / name).read_text())
 
 
 def started(tmp_path, model, files):
