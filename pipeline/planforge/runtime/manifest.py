@@ -57,6 +57,27 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class ServingPoint:
+    """What an engine does when `streams` callers each send one batch after another."""
+
+    batch: int
+    streams: int
+    samples_per_second: float
+    p99_ms: float
+
+
+@dataclass(frozen=True)
+class Serving(ServingPoint):
+    """The point with the most samples a second within the limit."""
+
+    inputs: str = "device"  # or host, if transfers were timed
+    p99_limit_ms: float | None = None
+    points: tuple[ServingPoint, ...] = ()  # all that were tried
+    plain: ServingPoint | None = None  # the plain route's best, if it has one within the limit
+    plain_points: tuple[ServingPoint, ...] = ()
+
+
+@dataclass(frozen=True)
 class GateResult:
     check: str
     metric: str
@@ -125,6 +146,7 @@ class Manifest:
     next_steps: tuple[str, ...] = ()
     packing: Packing | None = None  # if the engine's file takes packed inputs
     workarounds: dict[str, str] = field(default_factory=dict)  # for ops that the runtime refused
+    serving: Serving | None = None  # if it was tuned for samples_per_second
 
     @property
     def knobs(self) -> dict[str, str]:
