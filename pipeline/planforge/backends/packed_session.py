@@ -10,7 +10,7 @@ from planforge.backends.protocol import Backend, EngineSpec, Layer, Session
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
 from planforge.shapes.packing import PLACES, SLOTS, Packing
-from planforge.shapes.signature import TensorSpec, format_shape
+from planforge.shapes.signature import Shape, TensorSpec, format_shape
 
 
 def open_session(backend: Backend, spec: EngineSpec) -> Session:
@@ -75,5 +75,11 @@ class PackedSession(Session):
     def layers(self, feed: Arrays) -> list[Layer]:
         return self._engine.layers(self._packed(*self._admit(feed)))
 
-    def close(self) -> None:
+    def host_array(self, shape: Shape, dtype: Any) -> Array:
+        return self._engine.host_array(shape, dtype)
+
+    def _separate(self) -> None:
+        self._engine = self._engine.another()
+
+    def _close(self) -> None:
         self._engine.close()

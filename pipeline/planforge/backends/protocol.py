@@ -1,9 +1,10 @@
 """What every backend offers. Nothing above this package knows which runtime it has."""
 
 import abc
+import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ ONNX_FILE = "model.onnx"
 PLAN_FILE = "model.plan"
 MAX_CUDA_GRAPHS = 32
 _KNOWN_SHAPES = 4096
+_Session = TypeVar("_Session", bound="Session")
 
 
 class Refused(PlanforgeError):
@@ -152,6 +154,27 @@ class Session(abc.ABC):
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
         self._profiles: dict[tuple[Shape, ...], int] = {}  # for shapes that were checked before
+        self._others: list[Session] = []
+
+    def another(self: _Session) -> _Session:
+        """A session over the same weights, with its own stream and context, for another thread.
+
+        Closing this session closes it too.
+        """
+        other = copy.copy(self)
+        other._others = []
+        other._separate()
+        self._others.append(other)
+        return other
+
+    def host_array(self, shape: Shape, dtype: Any) -> Array:
+        """An array to fill, in the memory that the engine reads fastest: pinned, for a GPU."""
+        return np.empty(shape, dtype)
+
+    def close(self) -> None:
+        while self._others:
+            self._others.pop().close()
+        self._close()
 
     def run(self, feed: Mapping[str, Any]) -> Arrays:
         return self._run(*self._admit(feed))
@@ -203,7 +226,11 @@ class Session(abc.ABC):
     def _run(self, profile: int, feed: Arrays) -> Arrays: ...
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def _separate(self) -> None:
+        """In a shallow copy, replaces all that a call changes."""
+
+    @abc.abstractmethod
+    def _close(self) -> None: ...
 
 
 class Backend(Protocol):

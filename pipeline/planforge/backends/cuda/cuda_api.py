@@ -85,6 +85,14 @@ class Memory:
         weakref.finalize(self, driver.cuMemFree, self.pointer).atexit = False
 
 
+def pinned_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    size = max(math.prod(shape) * dtype.itemsize, 1)
+    pointer = int(_checked(driver.cuMemHostAlloc(size, driver.CU_MEMHOSTALLOC_PORTABLE)))
+    memory = (ctypes.c_char * size).from_address(pointer)
+    weakref.finalize(memory, driver.cuMemFreeHost, pointer).atexit = False
+    return np.ndarray(shape, dtype, memory)
+
+
 @dataclass(frozen=True)
 class DeviceArray:
     pointer: int

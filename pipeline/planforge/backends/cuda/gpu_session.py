@@ -12,7 +12,7 @@ from planforge.backends.cuda.cuda_api import DeviceArray
 from planforge.backends.hardware import driver_version
 from planforge.backends.protocol import EngineSpec, Platform, Refused, Session
 from planforge.io.frames import Array, Arrays
-from planforge.shapes.signature import TensorSpec
+from planforge.shapes.signature import Shape, TensorSpec
 
 Tensors = Mapping[str, Array | DeviceArray]
 
@@ -72,7 +72,15 @@ class GpuSession(Session):
 
         return call
 
-    def close(self) -> None:
+    def host_array(self, shape: Shape, dtype: Any) -> Array:
+        self.device.activate()
+        return cuda_api.pinned_array(shape, np.dtype(dtype))
+
+    def _separate(self) -> None:
+        self.device.activate()
+        self.stream, self._replays, self._inputs = cuda_api.Stream(), {}, cuda_api.Buffers()
+
+    def _close(self) -> None:
         self.device.activate()
         self._replays.clear()
         self._inputs = cuda_api.Buffers()

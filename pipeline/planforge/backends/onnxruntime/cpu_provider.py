@@ -47,7 +47,10 @@ class CpuSession(Session):
     def layers(self, feed: Arrays) -> list[Layer]:
         return sessions.layers(self._session, lambda: self.run(feed))
 
-    def close(self) -> None:
+    def _separate(self) -> None:
+        """One of ONNX Runtime's sessions takes calls from any number of threads."""
+
+    def _close(self) -> None:
         self._session = None
 
 

@@ -48,6 +48,14 @@ class CudaSession(GpuSession):
     def __init__(self, spec: EngineSpec) -> None:
         knobs = with_defaults(CUDA_KNOBS, spec.knobs)
         super().__init__(spec, captures_graphs=knobs["cuda_graph"] == "on")
+        self._start(knobs)
+
+    def _separate(self) -> None:
+        super()._separate()
+        self._start(with_defaults(CUDA_KNOBS, self.spec.knobs))
+
+    def _start(self, knobs: dict[str, str]) -> None:
+        spec = self.spec
         options = sessions.session_options(spec, knobs)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # On one stream with the copies of its inputs, it need not wait for them on the host.
@@ -134,8 +142,8 @@ class CudaSession(GpuSession):
     def layers(self, feed: Arrays) -> list[Layer]:
         return sessions.layers(self._session, lambda: self.run(feed))
 
-    def close(self) -> None:
-        super().close()
+    def _close(self) -> None:
+        super()._close()
         self._binding = self._session = None
 
 

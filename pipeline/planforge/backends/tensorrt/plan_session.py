@@ -53,15 +53,23 @@ class PlanSession(GpuSession):
         names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
         kinds = {name: self._engine.get_tensor_dtype(name).name for name in names}
         self._dtypes = {name: np.dtype(NUMPY_TYPES[k]) for name, k in kinds.items()}
-        self._scratch = cuda_api.Memory(0 if library.is_rtx else compat.scratch_size(self._engine))
         self._rtx_config = self._configure_rtx() if library.is_rtx else None
+        self._real_inputs = [
+            replace(one, dtype=self._dtypes[one.name].name) for one in spec.signature.inputs
+        ]
+        self._start()
+
+    def _separate(self) -> None:
+        super()._separate()
+        self._start()
+
+    def _start(self) -> None:
+        size = 0 if self._library.is_rtx else compat.scratch_size(self._engine)
+        self._scratch = cuda_api.Memory(size)
         self._contexts: dict[int, Any] = {}
         self._outputs = cuda_api.Buffers()
         self._late: dict[str, Any] = {}
         self._last_bound: tuple[object, dict[str, DeviceArray]] = (None, {})
-        self._real_inputs = [
-            replace(one, dtype=self._dtypes[one.name].name) for one in spec.signature.inputs
-        ]
 
     def device_memory(self) -> int:
         """Weights and activations. Unlike the driver's count, other processes cannot disturb it."""
@@ -189,8 +197,8 @@ class PlanSession(GpuSession):
         self._contexts[-1 - self.captured_graphs] = context
         return Replay(inputs, outputs, replay)
 
-    def close(self) -> None:
-        super().close()
+    def _close(self) -> None:
+        super()._close()
         self._contexts.clear()
         self._late.clear()
         self._outputs, self._last_bound = cuda_api.Buffers(), (None, {})
