@@ -10,6 +10,7 @@ import pytest
 from planforge.backends.local_tools import PlainSession
 from planforge.graph import files
 from planforge.graph.metadata import Export
+from planforge.rewrites.narrow_inputs import NarrowInputs
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.registry import REWRITES
 from planforge.sources.export import export
@@ -18,8 +19,8 @@ from support import encoders, generated_graphs
 from support.variants import CUDA, exported
 
 SEEDS, FEEDS = range(64), 10
-# Packing changes a graph's inputs, so it has a test of its own below.
-IN_PLACE = [kind for kind in REWRITES if kind is not PackTokens]
+# These change a graph's inputs, so they have tests of their own.
+IN_PLACE = [kind for kind in REWRITES if kind not in (PackTokens, NarrowInputs)]
 
 
 @pytest.fixture(scope="module")

@@ -72,6 +72,8 @@ def server_class(folder):
         with (folder / "events.jsonl").open("a") as stream:
             stream.write(json.dumps([kind, knobs]) + "\n")
 
+    buffer = {}
+
     class Session(cpu_provider.CpuSession):
         def _run(self, profile, feed):
             outputs = super()._run(profile, feed)
@@ -83,9 +85,17 @@ def server_class(folder):
                     first *= 1.5
                 elif fault == "row_leak" and len(first) > 1:
                     first[0] += 0.01 * first[1]
-                elif fault == "wrong_at_max" and len(first) == 32:
+                elif (fault == "wrong_at_max" and len(first) == 32) or (
+                    fault == "wrong_at_16" and len(first) == 16
+                ):
                     first[-1] = 0
-            return outputs
+            return self._shared(outputs) if rules(self.spec.knobs, "shares_outputs") else outputs
+
+        def _shared(self, outputs):
+            """All streams write to one buffer, which is right until two calls overlap."""
+            buffer["outputs"] = outputs
+            time.sleep(0.0002)
+            return buffer["outputs"]
 
     class Backend(cpu_provider.OrtCpu):
         poisoned = False
@@ -175,6 +185,14 @@ def server_class(folder):
                 ]
             time.sleep(sum(rules(knobs, "measure_seconds")))
             return [(position, latency) for position in positions] * passes
+
+        def measure_streams(self, handle, how):
+            """A call takes 2 ms, and 0.5 ms for each row. The 2 ms of two streams can overlap."""
+            batch, streams, _, _, calls = how
+            knobs = self._sessions[handle].spec.knobs
+            record("measure_streams", knobs)
+            each = float(np.prod(rules(knobs, "latency"))) * (2 / min(streams, 2) + batch / 2)
+            return {"seconds": calls * each / 1000, "call_ms": [each * streams] * calls}
 
     return Server
 

@@ -4,7 +4,7 @@ A leak of 1% drowns in an engine's rounding error. But at one shape that error i
 to run, so a row must not change when only its neighbours do.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -69,6 +69,32 @@ def judge(
         limit = max(LIMIT, *(3 * value for name, value, _ in noise if name == output))
         note = f"{origin} changes with the other rows of its batch" if value > limit else ""
         score = Score("row_leak", "relative", output, value, size, note)
+        results.append(verdicts.judge(score, CheckSettings(limit=limit), on, False))
+    return results
+
+
+def judge_overlap(
+    runs: Iterable[tuple[Sample, Arrays, Arrays, Arrays]], layout: Layout, on: str
+) -> list[GateResult]:
+    """Other calls must not change a row either. Each batch has run twice alone, then among them."""
+    noise, moved, rows = dict[str, float](), dict[str, float](), 0
+    try:
+        for batch, alone, again, overlapping in runs:
+            first, rows = replace(batch, expected=alone), rows + len(batch.rows)
+            spreads = {name: _spread(np.atleast_1d(a)) for name, a in alone.items() if a.size}
+            for worst, outputs in ((noise, again), (moved, overlapping)):
+                for pair in pairing.pairs(first, outputs, layout, {}):
+                    for name in pair.expected.keys() & spreads.keys():
+                        gap = magnitudes.widened(pair.actual[name]) - pair.expected[name]
+                        worst[name] = max(worst.get(name, 0), losses.rms(gap) / spreads[name])
+    except Unsound as error:
+        score = Score("overlap", "relative", error.output, None, rows, str(error))
+        return [verdicts.judge(score, None, on, False)]
+    results = []
+    for output, value in sorted(moved.items()):
+        limit = max(LIMIT, 3 * noise[output])
+        note = "a call's outputs change when others overlap it" if value > limit else ""
+        score = Score("overlap", "relative", output, value, rows, note)
         results.append(verdicts.judge(score, CheckSettings(limit=limit), on, False))
     return results
 

@@ -11,6 +11,7 @@ import numpy as np
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
 from planforge.routes.knob import Knob
+from planforge.shapes import narrowing
 from planforge.shapes.packing import KNOB, Packing
 from planforge.shapes.profile import Profile, tightest
 from planforge.shapes.signature import Shape, Signature, TensorSpec
@@ -114,9 +115,11 @@ class EngineSpec:
 
     def as_built(self) -> "EngineSpec":
         """With the inputs of the engine's file, which are all that a backend knows."""
+        is_narrowed = self.knobs.get(narrowing.KNOB) == "on"
+        signature = narrowing.as_narrowed(self.signature) if is_narrowed else self.signature
         if (packing := self.packs) is None:
-            return self
-        signature, profiles = packing.signature(self.signature), map(packing.profile, self.profiles)
+            return replace(self, signature=signature)
+        signature, profiles = packing.signature(signature), map(packing.profile, self.profiles)
         return replace(self, signature=signature, profiles=tuple(profiles), packing=None)
 
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from planforge.release import wording
 from planforge.release.rebuilds import rebuild_account, why_no_default
 from planforge.routes.route import Route
-from planforge.runtime.manifest import Estimate, GateResult, Manifest
+from planforge.runtime.manifest import Estimate, GateResult, Manifest, Serving
 from planforge.tuning.trials.results import Trial
 
 
@@ -47,7 +47,11 @@ class TuningDisplay:
     def finished(self, trial: Trial, route: Route, reused: bool) -> None:
         latency = f"{trial.latency_ms:9.3f} ms" if trial.latency_ms else " " * 12
         took = "reused" if reused else f"{trial.seconds:4.0f} s"
+        if point := trial.serving:
+            latency = f"{wording.rate(point.samples_per_second):>9}/s"
         self.note(f"{trial.index + 1:3} {trial.status:10} {latency} {took}  {route!r}")
+        if point:
+            self.note(f"    at {point.place}, p99 {point.p99_ms:.3g} ms")
         if trial.message:
             self.note(f"    {' '.join(trial.message.split())[:400]}")
         if trial.crowded:
@@ -67,6 +71,8 @@ def print_summary(manifest: Manifest, folder: Path) -> None:
         gains.append(_gain_row(wording.plain_name(plain), plain.latency_ms, plain.speedup))
     if gain and latency.default:
         gains.append(_gain_row("the default route, in FP32", latency.default, gain))
+    if manifest.serving:
+        tuned, gains = wording.served(manifest.serving), _serving_rows(manifest, manifest.serving)
     rows = [
         ("release", str(folder)),
         ("backend", f"{backend.name} {backend.versions['runtime']} on {backend.device}"),
@@ -93,6 +99,17 @@ def print_summary(manifest: Manifest, folder: Path) -> None:
         print(f"\n{wording.NOT_REFUTED}")
     if manifest.next_steps:
         print("\nWhat to try next:", *(f"- {step}" for step in manifest.next_steps), sep="\n")
+
+
+def _serving_rows(manifest: Manifest, serving: Serving) -> list[tuple[str, str]]:
+    limit = f", and a p99 of at most {serving.p99_limit_ms:g} ms" if serving.p99_limit_ms else ""
+    rows = [("timed", f"with inputs {wording.inputs_from(serving.inputs)}{limit}")]
+    if (rival := wording.serving_rival(manifest)) and manifest.plain and serving.plain:
+        gain = manifest.plain.speedup
+        interval = f"95% interval {gain.low:.2f} to {gain.high:.2f}"
+        rows.append(("speed-up", f"{gain.value:.2f}x over {rival} ({interval})"))
+        rows.append(("its best", wording.served(serving.plain)))
+    return rows
 
 
 def _gain_row(name: str, latency_ms: float, gain: Estimate) -> tuple[str, str]:

@@ -11,7 +11,15 @@ from planforge.backends.registry import declared
 from planforge.io import digests
 from planforge.release.redaction import Redactor, portable_command
 from planforge.release.settings import ReleaseSettings
-from planforge.runtime.manifest import FORMAT_VERSION, BackendRecord, GateResult, Latency, Manifest
+from planforge.runtime.manifest import (
+    NARROWED_FORMAT,
+    PACKED_FORMAT,
+    BackendRecord,
+    GateResult,
+    Latency,
+    Manifest,
+)
+from planforge.shapes import narrowing
 from planforge.shapes.signature import Signature
 from planforge.tuning.trials.results import Shortlist, Verdict
 from planforge.version import __version__
@@ -39,8 +47,10 @@ def describe(
     platform, winner = shortlist.platform, verdict.winner
     knobs = shortlist.options | winner.route
     packing = shortlist.packing_of(winner)
+    is_narrowed = knobs.get(narrowing.KNOB) == "on"
+    built = narrowing.as_narrowed(shortlist.signature) if is_narrowed else shortlist.signature
     return Manifest(
-        format_version=FORMAT_VERSION if packing else 1,
+        format_version=NARROWED_FORMAT if is_narrowed else PACKED_FORMAT if packing else 1,
         target=destination.name,
         backend=BackendRecord(
             platform.name,
@@ -63,7 +73,7 @@ def describe(
         workarounds={op: redact(text) for op, text in winner.workarounds.items()},
         inputs=shortlist.signature.inputs,
         outputs=shortlist.signature.outputs,
-        engine_dtypes=engine_dtypes(platform, shortlist.signature),
+        engine_dtypes=engine_dtypes(platform, built),
         profiles=shortlist.profiles,
         gates=redacted(verdict.gates, redact),
         rejected_finalists=tuple(replace(r, reason=redact(r.reason)) for r in verdict.rejected),
@@ -72,6 +82,7 @@ def describe(
         files=files,
         metadata=settings.metadata,
         packing=packing,
+        serving=winner.serving,
     )
 
 

@@ -39,9 +39,16 @@ def changes(before: Manifest, after: Manifest, accuracy_drop: float) -> Iterator
 def recorded_latency(before: Manifest, after: Manifest, limit: float) -> Change:
     old, new = before.latency_ms.tuned, after.latency_ms.tuned
     problem = _too_slow(new / old, limit)
-    if (before.objective, before.profiles) != (after.objective, after.profiles):
+    if _timed_on(before) != _timed_on(after):
         problem = "they were timed on other shapes or by another objective: use --retime"
     return Change("latency, as recorded", f"{old:.4g} ms", f"{new:.4g} ms", problem)
+
+
+def _timed_on(manifest: Manifest) -> object:
+    tune = manifest.provenance.get("config", {}).get("settings", {}).get("tune", {})
+    inputs = tune.get("objective", {}).get("inputs", "device")
+    limit = manifest.serving and manifest.serving.p99_limit_ms
+    return manifest.objective, manifest.profiles, inputs, limit
 
 
 def retimed_latency(timed: Retiming, limit: float) -> Change:
@@ -58,6 +65,7 @@ def _too_slow(ratio: float, limit: float) -> str:
 def _facts(manifest: Manifest) -> Mapping[str, str]:
     backend = manifest.backend
     return {
+        **({"served at": manifest.serving.place} if manifest.serving else {}),
         "backend": backend.name,
         "device": backend.device,
         **{f"{name} version": version for name, version in backend.versions.items()},

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from planforge.accuracy.settings import LOSSES
 from planforge.backends.protocol import Layer
+from planforge.backends.registry import declared
 from planforge.release import attention_fusion, wording
+from planforge.release.serving_steps import serving_steps
 from planforge.routes.route import Route
 from planforge.runtime.manifest import GateResult
 from planforge.tuning.trials.results import Shortlist, Trial, Verdict
@@ -25,6 +27,8 @@ def next_steps(
     if key := shortlist.spent_budget:
         yield f"The budget ended the search after trial {len(trials)}. Raise {key} to go on."
     yield from _near_miss(verdict, trials)
+    compiles = declared(shortlist.platform.name).dialect.compiles
+    yield from serving_steps(shortlist, verdict.winner, compiles)
     yield from (f"{note}." for note in shortlist.notes)
     if unproven := [gate for gate in verdict.gates if gate.verdict == "not refuted"]:
         yield (

@@ -14,7 +14,7 @@ class ReleaseSettings:
     public_key: str | None = None
     """The `KEY.pub` that the signing key must match. Changing it signs the release again."""
     interface: Literal["plain", "loader"] = "plain"
-    """`plain`: the engine's file takes the model's inputs. `loader`: it may take packed ones."""
+    """`plain`: the engine's file takes the model's inputs. `loader`: packed or FP16 ones too."""
 
     def check(self) -> None:
         key, name = "release.signing_key_env", self.signing_key_env

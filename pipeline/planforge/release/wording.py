@@ -1,6 +1,6 @@
 """Results in a newcomer's words, for the summary and the report."""
 
-from planforge.runtime.manifest import Comparison, GateResult
+from planforge.runtime.manifest import Comparison, GateResult, Manifest, ServingPoint
 
 NOT_REFUTED = (
     '"Not refuted" means that the samples show no loss beyond the limit, but are too few to prove '
@@ -8,6 +8,7 @@ NOT_REFUTED = (
 )
 _OWN_CHECKS = {
     "row_leak": "effect of one row on another",
+    "overlap": "effect of one call on another",
     "real_noise": "distance from an FP32 draw, over that between two",
 }
 _METRICS = {
@@ -47,3 +48,27 @@ def gate_name(result: GateResult) -> str:
 def plain_name(plain: Comparison) -> str:
     name = "plain FP16" + " with a CUDA graph" * ("cuda_graph" in plain.route)
     return name if plain.accurate else f"{name}, which fails the gates"
+
+
+def rate(samples_per_second: float) -> str:
+    return (
+        f"{samples_per_second:,.0f}" if samples_per_second >= 100 else f"{samples_per_second:.3g}"
+    )
+
+
+def served(point: ServingPoint) -> str:
+    return f"{rate(point.samples_per_second)} samples/s at {point.place}, p99 {point.p99_ms:.3g} ms"
+
+
+def inputs_from(inputs: str) -> str:
+    return "from pinned host memory" if inputs == "host" else "on the device"
+
+
+def serving_rival(manifest: Manifest) -> str:
+    """What the release's throughput is held against. Empty if that is the release, or nothing."""
+    serving, plain = manifest.serving, manifest.plain
+    if not (serving and serving.plain and plain) or plain.route == manifest.changes:
+        return ""
+    name = plain_name(plain) if plain.route else "the default route"
+    is_late = serving.plain.p99_ms > (serving.p99_limit_ms or serving.plain.p99_ms)
+    return name + ", which misses the limit" * is_late

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ from planforge.shapes.packing import Packing
 from planforge.shapes.profile import Profile
 from planforge.shapes.signature import TensorSpec
 
-FORMAT_VERSION = 2  # only of a packed release, which a loader that knows just 1 must refuse
+# A release has the lowest that describes it, so that just the loaders that would misread it refuse.
+PACKED_FORMAT, NARROWED_FORMAT = 2, 3
+FORMAT_VERSION = NARROWED_FORMAT
 MANIFEST_FILE = "manifest.json"
 
 
@@ -65,6 +67,14 @@ class ServingPoint:
     samples_per_second: float
     p99_ms: float
 
+    @property
+    def where(self) -> tuple[int, int]:
+        return self.batch, self.streams
+
+    @property
+    def place(self) -> str:
+        return f"batch {self.batch} on {self.streams} stream{'s' * (self.streams > 1)}"
+
 
 @dataclass(frozen=True)
 class Serving(ServingPoint):
@@ -73,8 +83,14 @@ class Serving(ServingPoint):
     inputs: str = "device"  # or host, if transfers were timed
     p99_limit_ms: float | None = None
     points: tuple[ServingPoint, ...] = ()  # all that were tried
-    plain: ServingPoint | None = None  # the plain route's best, if it has one within the limit
+    plain: ServingPoint | None = None  # the plain route's best. It may miss the limit
     plain_points: tuple[ServingPoint, ...] = ()
+
+    def at(self, point: ServingPoint) -> "Serving":
+        """With this as the point to serve at, and as the latest measurement of that place."""
+        numbers = point.batch, point.streams, point.samples_per_second, point.p99_ms
+        points = tuple(ServingPoint(*numbers) if p.where == point.where else p for p in self.points)
+        return replace(self, **vars(ServingPoint(*numbers)), points=points)
 
 
 @dataclass(frozen=True)
@@ -125,7 +141,7 @@ class Manifest:
     backend: BackendRecord
     route: dict[str, str]
     latency_ms: Latency
-    objective: str  # what `latency_ms` is: median, p90, p95, p99, or the mean for throughput
+    objective: str  # what `latency_ms` is: see the schema
     samples_per_second: float
     speedup: Estimate | None
     precision_share: dict[str, float]

@@ -55,6 +55,8 @@ def _whatever_the_precision(failed: list[GateResult]) -> str:
             return "give the samples that are ranked together the same `group`."
         if result.value is None and result.metric == "custom":
             return "make the function return a finite number."
+        if result.check == "overlap":
+            return "try another backend or version, or a latency objective, which has one stream."
         if result.check == "row_leak":
             return "try another backend or version, or a profile with a batch of 1."
     if failed and all(result.note == UNPROVEN for result in failed):

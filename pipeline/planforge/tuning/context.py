@@ -26,6 +26,9 @@ from planforge.shapes.settings import resolve_profiles
 from planforge.tuning import packing_offer, search_cache, worker_pool
 from planforge.tuning.clock import Clock
 from planforge.tuning.loop import Loop, Progress
+from planforge.tuning.serving.batch_sizes import Batcher
+from planforge.tuning.serving.goal import Goal
+from planforge.tuning.serving.narrowing_offer import offer_narrowing
 from planforge.tuning.settings import TuneSettings
 from planforge.tuning.target import Target, TargetFolder
 from planforge.tuning.trials import workloads
@@ -69,6 +72,7 @@ class Context:
     workload: Workload
     provenance: dict[str, object]
     notes: tuple[str, ...] = ()  # for the summary
+    goal: Goal | None = None
 
     def engines(self, space: Space) -> EngineStore:
         caches = self.job.cache / "timing" / digests.of_value(self.job.target.host.info.platform)
@@ -83,7 +87,8 @@ class Context:
 
         def runner(worker: Worker) -> Runner:
             logs = self.work / "logs"
-            return Runner(worker, engines, self.gate, self.batches, workload, settings.timing, logs)
+            timing, goal = settings.timing, self.goal
+            return Runner(worker, engines, self.gate, self.batches, workload, timing, logs, goal)
 
         with worker_pool.assemble(host, settings, runner, job.progress.note) as executor:
             journal, compiles = (
@@ -131,7 +136,7 @@ def set_up(job: Job) -> Iterator[Context]:
     }
     # Everything that a measurement depends on, other than its route and its graph variant.
     inputs = [model.sha256, data, profiles, template.knobs, rewriter.pinned, host.info, job.code]
-    inputs += [gate.measured, job.settings.timing, job.settings.objective]
+    inputs += [gate.measured, job.settings.timing, replace(job.settings.objective, inputs="device")]
     with search_cache.search_folder(job.cache, digests.of_value(inputs), job.progress.note) as work:
         batches = SampleFile(work / "batches.bin")
         try:
@@ -146,6 +151,7 @@ def set_up(job: Job) -> Iterator[Context]:
                 job.settings.timing.batches,
             )
             ladders = calibration.ladders
+            target, notes = offer_narrowing(target, model.signature, workload)
             offer = packing_offer.offer(target, job.export, gate.layout.mask, profiles, workload)
             yield Context(
                 replace(job, target=offer.target),
@@ -157,7 +163,8 @@ def set_up(job: Job) -> Iterator[Context]:
                 batches,
                 workload,
                 provenance,
-                offer.notes,
+                (*offer.notes, *notes),
+                Goal.of(job.settings, Batcher(job.selection.samples, profiles, gate.layout)),
             )
         finally:
             batches.path.unlink(missing_ok=True)

@@ -64,7 +64,7 @@ class Loop:
         return self.executor.runner
 
     def key(self, route: Route) -> str:
-        return self.engines.key(route, "builder", "compiler", "runtime")
+        return self.engines.key(route, "builder", "compiler", "runtime") + self.settings.timed_as
 
     @property
     def safest(self) -> Route:

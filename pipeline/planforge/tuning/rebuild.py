@@ -17,7 +17,7 @@ from planforge.routes.route import Route
 from planforge.routes.space import Axis, Space
 from planforge.runtime import recorded_sample
 from planforge.runtime.verify import check_compatible
-from planforge.shapes import packing
+from planforge.shapes import narrowing, packing
 from planforge.tuning import release_files, shortlist, tune
 from planforge.tuning.context import Context
 from planforge.tuning.loop import Loop
@@ -82,6 +82,10 @@ def _only_route(context: Context, earlier: Winner) -> Space:
     if (earlier.route | target.options).get(packing.KNOB) == "on" and not context.template.packing:
         why = NEEDS_LOADER if target.interface == "plain" else known[packing.KNOB].unavailable
         raise ConfigError("tune.from", path, f"it is packed, but {why}.", "search again.")
+    if earlier.route.get(narrowing.KNOB) == "on" and target.interface == "plain":
+        raise ConfigError(
+            "tune.from", path, f"it is narrowed, but {NEEDS_LOADER}.", "search again."
+        )
     route = earlier.route | (
         {"tf32": "off"} if "tf32" in known and target.precision.name == "fp32" else {}
     )

@@ -5,57 +5,80 @@ The search's own timings picked the finalists, so they flatter them. Only these 
 
 import contextlib
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from planforge import progress
 from planforge.routes.route import Route
+from planforge.runtime.manifest import Serving
 from planforge.search.comparison import ROUNDS, interleave
 from planforge.tuning.trials.runner import Runner
+from planforge.tuning.trials.settings import TimingSettings
 from planforge.tuning.trials.workloads import Timings
+from planforge.workers.client import LoadedEngine
 
 _MOST_BYTES = 3 << 30  # larger engines take turns in memory too
+_MOST_DEVICE_BYTES = 12 << 30  # with the activations of all their streams
 _ROUNDS_PER_LOAD = 4
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Retimed:
     rounds: dict[Route, list[float]]  # within a round, all routes ran the same feeds
     latency_ms: dict[Route, float]
+    serving: dict[Route, Serving] = field(default_factory=dict)
+
+
+def round_seconds(timing: TimingSettings) -> tuple[float, float]:
+    """For an engine's warm-up, and for its timing, in each round."""
+    return timing.warmup_seconds / 8, timing.seconds / 8
 
 
 def retime(runner: Runner, routes: Sequence[Route], seed: int) -> Retimed:
-    workload, seconds = (
-        runner.workload,
-        (runner.timing.warmup_seconds / 8, runner.timing.seconds / 8),
+    workload, seconds = runner.workload, round_seconds(runner.timing)
+
+    def start(route: Route, engine: LoadedEngine) -> Callable[[int], Timings]:
+        engine.stage(workload.feeds, workload.from_host)
+        return lambda turn: engine.measure(workload.part(turn), *seconds, 1)
+
+    rounds = in_turns(runner, routes, seed, start)
+    return Retimed(
+        {route: list(map(workload.latency, each)) for route, each in rounds.items()},
+        {route: workload.latency(list(itertools.chain(*each))) for route, each in rounds.items()},
     )
 
-    def measure(group: Sequence[Route], turns: range) -> dict[Route, list[Timings]]:
+
+def in_turns(
+    runner: Runner,
+    routes: Sequence[Route],
+    seed: int,
+    start: Callable[[Route, LoadedEngine], Callable[[int], T]],
+    device_bytes: int = 0,
+) -> dict[Route, list[T]]:
+    """`start` readies a loaded engine, and returns what times it in a round."""
+
+    def measure(group: Sequence[Route], turns: range) -> dict[Route, list[T]]:
         with contextlib.ExitStack() as stack:
             load, spec = runner.worker.load, runner.engines.spec
-            loaded = {route: stack.enter_context(load(spec(route))) for route in group}
-            for engine in loaded.values():
-                engine.stage(workload.feeds)
+            timers = {r: start(r, stack.enter_context(load(spec(r)))) for r in group}
 
-            def one(route: Route, turn: int) -> Timings:
-                timings = loaded[route].measure(workload.part(turn), *seconds, 1)
+            def one(route: Route, turn: int) -> T:
+                timings = timers[route](turn)
                 shown.done += 1
                 return timings
 
             return interleave(group, one, seed, turns)
 
-    def alone(route: Route, first: int) -> list[Timings]:
+    def alone(route: Route, first: int) -> list[T]:
         return measure([route], range(first, first + _ROUNDS_PER_LOAD))[route]
 
     size = sum(built.size for route in routes if (built := runner.engines.find(route)))
+    fits = size <= _MOST_BYTES and device_bytes <= _MOST_DEVICE_BYTES
     step = progress.step("timing the finalists", ROUNDS * len(routes))
     with runner.worker.alone_on(runner.engines.template.device), step as shown:
-        if size <= _MOST_BYTES or len(routes) == 1:
-            rounds = measure(routes, range(ROUNDS))
-        else:
-            loads = interleave(routes, alone, seed, range(0, ROUNDS, _ROUNDS_PER_LOAD))
-            rounds = {route: list(itertools.chain(*parts)) for route, parts in loads.items()}
-    return Retimed(
-        {route: list(map(workload.latency, each)) for route, each in rounds.items()},
-        {route: workload.latency(list(itertools.chain(*each))) for route, each in rounds.items()},
-    )
+        if fits or len(routes) == 1:
+            return measure(routes, range(ROUNDS))
+        loads = interleave(routes, alone, seed, range(0, ROUNDS, _ROUNDS_PER_LOAD))
+        return {route: list(itertools.chain(*parts)) for route, parts in loads.items()}

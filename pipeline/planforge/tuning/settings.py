@@ -18,6 +18,8 @@ class BudgetSettings:
 class LimitSettings:
     latency_ms: float | None = None
     """The most that the objective may come to."""
+    p99_ms: float | None = None
+    """For `samples_per_second`, the time within which 99% of the calls must return."""
     engine_mb: float | None = None
     """The most that the engine's files may hold, in units of 2^20 bytes."""
     device_memory_mb: float | None = None
@@ -62,6 +64,7 @@ class TuneSettings:
                 raise ConfigError(
                     f"tune.{key}", value, "it is not positive.", "use a number above 0."
                 )
+        self._check_serving()
         if self.rebuilds and not self.from_:
             problem = f"tune.search={self.search} needs it."
             raise ConfigError("tune.from", None, problem, "name a copy of an earlier release.")
@@ -69,6 +72,26 @@ class TuneSettings:
             if path and PurePath(path).parts[:1] in (("build",), ("releases",)):
                 problem = "the pipeline rewrites that folder."
                 raise ConfigError(key, path, problem, "name a copy elsewhere.")
+
+    def _check_serving(self) -> None:
+        limits, objective = self.limits, self.objective
+        if limits.p99_ms and not objective.is_serving:
+            problem = f"it limits samples_per_second, and the objective is {objective.metric}."
+            fix = "set tune.objective.metric to that, or use tune.limits.latency_ms."
+            raise ConfigError("tune.limits.p99_ms", limits.p99_ms, problem, fix)
+        if limits.latency_ms and objective.is_serving:
+            problem, fix = "samples_per_second is no latency.", "use tune.limits.p99_ms."
+            raise ConfigError("tune.limits.latency_ms", limits.latency_ms, problem, fix)
+        if objective.mix and objective.is_serving:
+            problem = "samples_per_second times the samples' own shapes, at each batch size."
+            raise ConfigError("tune.objective.mix", "set", problem, "remove it.")
+
+    @property
+    def timed_as(self) -> str:
+        """What decides a route's timing but not its engine, so that a change keeps the engines."""
+        limits, serves = self.limits, self.objective.is_serving
+        within = f" within {limits.p99_ms} ms, {limits.device_memory_mb} MB" * serves
+        return within + " from the host" * (self.objective.inputs == "host")
 
     @property
     def rebuilds(self) -> bool:

@@ -17,6 +17,7 @@ from planforge.tuning import noisy_engines, release_files, retiming
 from planforge.tuning.context import Context
 from planforge.tuning.loop import DEFAULT, Loop
 from planforge.tuning.retiming import Retimed
+from planforge.tuning.serving import side_by_side
 from planforge.tuning.target import Target, TargetFolder
 from planforge.tuning.trials.engines import EngineStore
 from planforge.tuning.trials.results import EngineFiles, Finalist, Shortlist
@@ -66,7 +67,11 @@ def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence
     runner = noisy_engines.build(loop.runner, timed) if is_random else loop.runner
     if len(timed) > 1:
         loop.progress.note(f"timing {len(timed)} engines side by side")
-    result = retiming.retime(runner, timed, loop.settings.seed)
+    if runner.goal:
+        result = side_by_side.retime_serving(loop, runner, timed)
+        finalists = side_by_side.within_p99(finalists, result.serving)
+    else:
+        result = retiming.retime(runner, timed, loop.settings.seed)
     ranked = selection.rank(
         _within_limit(loop, finalists, result), loop.space.baseline, result.rounds
     )
@@ -168,6 +173,7 @@ def _finalist(
         loop.trials[route].crowded,
         searched if searched != shipped else None,
         built.variant.workarounds,
+        side_by_side.beside_plain(result.serving, route, loop.plain),
     )
 
 

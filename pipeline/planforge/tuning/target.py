@@ -14,13 +14,13 @@ from planforge.routes.knob import Offer
 from planforge.routes.route import Route
 from planforge.routes.settings import SpaceSettings, resolve_space
 from planforge.routes.space import Space
-from planforge.shapes import packing
+from planforge.shapes import narrowing, packing
 from planforge.shapes.settings import ProfileSettings
 from planforge.workers.client import Worker
 from planforge.workers.remote import open_worker
 
 _PLAIN = {"precision": "fp16", "cuda_graph": "on"}  # as `trtexec --fp16 --useCudaGraph` builds
-NEEDS_LOADER = "packing changes the engine's inputs, so it needs release.interface=loader"
+NEEDS_LOADER = "that changes the engine's inputs, so it needs release.interface=loader"
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,11 @@ class Target:
 
     def without_packing(self, obstacle: str = "") -> "Target":
         """No ready-made space searches it. With an `obstacle`, asking for it is an error."""
+        return self.with_knob(packing.KNOB, Offer(), obstacle)
+
+    def with_knob(self, name: str, offer: Offer, obstacle: str = "") -> "Target":
         knobs = tuple(
-            replace(k, offer=Offer(), unavailable=obstacle) if k.name == packing.KNOB else k
+            replace(k, offer=offer, unavailable=obstacle) if k.name == name else k
             for k in self.host.info.knobs
         )
         return replace(self, host=replace(self.host, info=replace(self.host.info, knobs=knobs)))
@@ -76,7 +79,10 @@ class Target:
         first_rungs: Mapping[str, int] | None = None,
         likeliest: str = "fp16",
     ) -> Space:
-        info = (self.without_packing(NEEDS_LOADER) if self.interface == "plain" else self).host.info
+        allowed = self
+        for name in (packing.KNOB, narrowing.KNOB) if self.interface == "plain" else ():
+            allowed = allowed.with_knob(name, Offer(), NEEDS_LOADER)
+        info = allowed.host.info
         axes = graph_axes(
             self.precision, info, self.options, traits, ladders, first_rungs, likeliest
         )

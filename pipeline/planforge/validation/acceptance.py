@@ -1,6 +1,5 @@
 """The validate stage: the finalists' own bytes, in a fresh process, on unseen data."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterator
@@ -9,21 +8,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planforge import progress
-from planforge.accuracy import intervals, row_leaks, sample_counts
+from planforge.accuracy import intervals, sample_counts
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
 from planforge.accuracy.verdicts import closest_miss
 from planforge.backends.protocol import EngineSpec, Unavailable
 from planforge.data.batches import batching
 from planforge.data.batches.corners import corners
-from planforge.data.batches.layout import Layout
 from planforge.data.formats.synthetic import feed_at
 from planforge.data.sample import Sample
 from planforge.data.sets.sample_file import spooled
 from planforge.data.sets.sample_set import SampleSet
 from planforge.errors import PlanforgeError
 from planforge.graph.metadata import Export
-from planforge.graph.reference import Reference, ReferenceFailed
+from planforge.graph.reference import Reference
 from planforge.io import digests, records
 from planforge.io.frames import Arrays
 from planforge.precision.registry import lowest_precision
@@ -34,17 +32,17 @@ from planforge.runtime.manifest import GateResult, Rejection
 from planforge.shapes.profile import Range
 from planforge.shapes.signature import Shape
 from planforge.tuning import advice
+from planforge.tuning.serving.batch_sizes import Batcher
 from planforge.tuning.target import Host, TargetFolder
 from planforge.tuning.trials.results import EngineFiles, Finalist, Shortlist, Verdict
 from planforge.tuning.trials.runner import ENGINE_FAULTS
 from planforge.validation import real_noise
+from planforge.validation.leaking_rows import judge_rows
+from planforge.validation.noise_record import noise_record
 from planforge.validation.packed_corners import packed_corners
+from planforge.validation.serving_point import ServingCheck, TooSlow
 from planforge.workers.client import LoadedEngine
 
-_COMPARED = (
-    "The gates compared FP32 with a twin of this engine, built from the same route, with equal "
-    "noise on both sides. The shipped engine draws real noise, and passed `real_noise`."
-)
 _REPEATED_BATCHES = 4
 _SEED = 0x5A3B1E  # a small one could repeat the user's own generated samples
 
@@ -69,6 +67,10 @@ class Validation:
         rejected: list[Rejection] = []
         attempts: list[list[GateResult]] = []
         gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
+        serving = ServingCheck(
+            Batcher(samples, shortlist.profiles, data.layout), reference, self.note
+        )
+        too_slow = 0
         fitted = batching.batches(samples, shortlist.profiles, data.layout)
         expected = (batching.with_expected(batch, reference) for batch in fitted)
         with spooled(expected, self.folder.path) as batches:
@@ -78,10 +80,13 @@ class Validation:
                 results, reason = [], sample_counts.too_few_samples(precision, self.gate, data)
                 try:
                     if not reason:
-                        results = self._judge(shortlist, finalist, own, batches, derived, reference)
+                        finalist = self._timed(shortlist, finalist, serving)
+                        results = self._judge(shortlist, finalist, own, batches, derived, serving)
                         reason = "; ".join(str(result) for result in results if not result.passed)
                 except Unavailable:
                     raise
+                except TooSlow as error:
+                    reason, too_slow = str(error), too_slow + 1
                 except ENGINE_FAULTS as error:
                     reason = str(error) or "the engine failed"
                 if not reason:
@@ -89,7 +94,7 @@ class Validation:
                         self.note(warning)
                     provenance = {
                         "acceptance": {"sha256": data.sha256, "samples": data.samples}
-                    } | self._noise_record(finalist)
+                    } | noise_record(self.export, finalist)
                     return Verdict(
                         finalist, tuple(results), tuple(rejected), data.random, provenance
                     )
@@ -103,10 +108,17 @@ class Validation:
             lowest_precision(finalist.precision_share), self.gate, data
         ):
             fix = "Fix: add samples, or allow FP16 or FP32."
+        if too_slow == len(rejected):
+            fix = "Fix: raise the limit, or build again when nothing else uses the machine."
         raise PlanforgeError(
             "no finalist passed validation, so nothing is released. The closest miss was "
             f"`{Route(finalist.changes)!r}`: {rejected[closest].reason}.\n{fix}"
         )
+
+    def _timed(self, shortlist: Shortlist, finalist: Finalist, check: ServingCheck) -> Finalist:
+        shipped = self._spec(shortlist, finalist, EngineFiles(finalist.folder, finalist.sha256))
+        with self.host.worker(self.deadline_seconds) as worker:
+            return check.within_limit(finalist, worker, shipped)
 
     def _judge(
         self,
@@ -115,7 +127,7 @@ class Validation:
         gate: Gate,
         batches: Callable[[], Iterator[Sample]],
         derived: dict[str, Sample],
-        reference: Reference,
+        serving: ServingCheck,
     ) -> list[GateResult]:
         shipped = self._spec(shortlist, finalist, EngineFiles(finalist.folder, finalist.sha256))
         twin = finalist.equal_noise
@@ -133,12 +145,14 @@ class Validation:
             results = gate.judge(scores, "acceptance", precision)
             if any(score.value is None for score in scores):
                 return results
-            gate = gate.for_corners(scores)
+            whole, gate = gate, gate.for_corners(scores)
             later = {name: [batch] for name, batch in derived.items()}
             later["repeat"] = list(itertools.islice(batches(), _REPEATED_BATCHES))
             for name, chosen in later.items():
                 results += gate.judge(gate.measure(chosen, engine.run), name)
-            results += _row_leaks(derived, gate.layout, engine, reference, spec)
+            results += judge_rows(derived, gate.layout, engine, serving.reference, spec)
+            if finalist.serving and all(result.passed for result in results):
+                results += serving.judge(finalist.serving, engine, spec, (whole, gate), precision)
             if not all(result.passed for result in results):
                 return results
             if twin is None:
@@ -164,18 +178,6 @@ class Validation:
             packing=shortlist.packing,
         )
 
-    def _noise_record(self, finalist: Finalist) -> dict[str, object]:
-        if finalist.equal_noise is None:
-            return {}
-        facts = self.export.facts()
-        record = {
-            "random_ops": {node.name: node.op_type for node in facts.random_nodes},
-            "noisy_outputs": facts.noisy_outputs,
-            "gated_engine": finalist.equal_noise.sha256,
-            "compared": _COMPARED,
-        }
-        return {"noise": record}
-
     def _record_sample(
         self, shortlist: Shortlist, engine: LoadedEngine, noisy: Collection[str] = ()
     ) -> None:
@@ -196,38 +198,6 @@ class Validation:
             why = str(error)
         self.note(f"`verify --run` will have no input, as a synthetic one does not run: {why}")
         return recorded_sample.write(path, {}, {})
-
-
-def _row_leaks(
-    derived: dict[str, Sample],
-    layout: Layout,
-    engine: LoadedEngine,
-    reference: Reference,
-    spec: EngineSpec,
-) -> list[GateResult]:
-    """On the corner with the most rows, unless the model's own rows affect each other."""
-    name = max(derived, key=lambda name: len(derived[name].rows), default=None)
-    if name is None or len(derived[name].rows) < 2:
-        return []
-
-    def model_mixes_rows() -> bool:
-        """Asked only after a failure, as the reference is slow."""
-        run = functools.partial(reference.run, what=name)
-        try:
-            own = row_leaks.judge(derived[name], layout, run, name) if reference.exists else []
-        except ReferenceFailed:
-            return True
-        return any(result.value is None or result.value > row_leaks.LIMIT / 30 for result in own)
-
-    shares_ranges = spec.knobs.get("activations") == "dynamic"
-    mask = spec.packs.mask if spec.packs else None
-    try:
-        results = row_leaks.judge(derived[name], layout, engine.run, name, shares_ranges, mask)
-    except ENGINE_FAULTS:
-        if not model_mixes_rows():
-            raise
-        return []
-    return results if all(r.passed for r in results) or not model_mixes_rows() else []
 
 
 def _synthetic_feed(shortlist: Shortlist) -> Arrays:
@@ -252,7 +222,9 @@ def metrics(shortlist: Shortlist, verdict: Verdict) -> dict[str, object]:
     for result in verdict.gates:
         if result.on == "acceptance":
             gates[f"{result.output}.{result.title}"] = result.value
+    keys = ("batch", "streams", "samples_per_second", "p99_ms")
     return {
+        **({"serving": {k: getattr(winner.serving, k) for k in keys}} if winner.serving else {}),
         "latency_ms": {"default": shortlist.default_latency_ms, "tuned": winner.latency_ms},
         "speedup": winner.speedup.value if winner.speedup else None,
         "gates": gates,

@@ -23,6 +23,7 @@ from planforge.backends.protocol import (
 from planforge.errors import PlanforgeError
 from planforge.io import frames, records
 from planforge.io.frames import Arrays
+from planforge.workers.overlapping_calls import Traffic
 
 # Another interpreter need not have planforge installed. It gets this package alone, not the
 # folder around it, whose compiled modules would not fit. Stray prints go to the log, not the pipe.
@@ -281,8 +282,28 @@ class LoadedEngine:
     def run(self, feed: Arrays) -> Arrays:
         return self._worker.request("run", [feed], handle=self._handle)[1][0]
 
-    def stage(self, feeds: Sequence[Arrays]) -> None:
-        self._worker.request("stage", feeds, handle=self._handle)
+    def stage(self, feeds: Sequence[Arrays], from_host: bool = False) -> None:
+        self._worker.request("stage", feeds, handle=self._handle, from_host=from_host)
+
+    def keep_feeds(self, batch: int, feeds: Sequence[Arrays], from_host: bool) -> None:
+        """For `measure_streams` at this batch size."""
+        self._worker.request(
+            "keep_feeds", feeds, handle=self._handle, batch=batch, from_host=from_host
+        )
+
+    def measure_streams(
+        self, batch: int, streams: int, warmup_s: float, seconds: float, calls: int
+    ) -> Traffic:
+        how = [batch, streams, warmup_s, seconds, calls]
+        return Traffic(**self._worker.request("measure_streams", handle=self._handle, how=how)[0])
+
+    def overlap(
+        self, feeds: Sequence[Arrays], streams: int, calls: int, from_host: bool
+    ) -> tuple[list[Arrays], list[Arrays]]:
+        """Each feed's outputs from a call alone, and the least alike of overlapping calls."""
+        arguments = {"handle": self._handle, "streams": streams, "calls": calls}
+        outputs = self._worker.request("overlap", feeds, from_host=from_host, **arguments)[1]
+        return outputs[: len(feeds)], outputs[len(feeds) :]
 
     def device_memory(self) -> int:
         return int(self._worker.request("device_memory", handle=self._handle)[0])

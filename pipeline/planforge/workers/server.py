@@ -36,11 +36,12 @@ from planforge.io import frames, records
 from planforge.io.frames import Arrays
 from planforge.workers import lifetime
 from planforge.workers.gpu_lock import GpuLock
+from planforge.workers.overlapping_calls import Callers, in_host_arrays, timed_call
 
 if TYPE_CHECKING:
     from planforge.workers.remote_store import RemoteStore
 
-_ON_THE_DEVICE = ("build", "load", "run", "layers", "stage", "measure")
+_ON_THE_DEVICE = "build load run layers stage measure keep_feeds measure_streams overlap".split()
 
 
 class Server:
@@ -52,6 +53,7 @@ class Server:
         self._opened: Backend | None = None
         self._sessions: dict[int, Session] = {}
         self._staged: dict[int, list[Callable[[], object]]] = {}
+        self._callers: dict[int, Callers] = {}
         self.feeds: list[Arrays] = []
         self.outputs: list[Arrays] = []
 
@@ -132,6 +134,7 @@ class Server:
 
     def load(self, handle: int, spec: object) -> None:
         self._sessions[handle] = open_session(self._backend, records.parse(EngineSpec, spec))
+        self._callers[handle] = Callers(self._sessions[handle])
 
     def run(self, handle: int) -> None:
         self.outputs = [self._sessions[handle].run(feed) for feed in self.feeds]
@@ -148,11 +151,25 @@ class Server:
     def device_memory(self, handle: int) -> int:
         return self._sessions[handle].device_memory()
 
-    def stage(self, handle: int) -> None:
-        """Puts the feeds on the device and runs each once, so no timing sees a first call."""
-        calls = self._staged[handle] = [self._sessions[handle].stage(feed) for feed in self.feeds]
-        for call in calls:
-            call()
+    def stage(self, handle: int, from_host: bool) -> None:
+        """Puts the feeds on the device, or into the arrays that the host's calls read."""
+        session, feeds = self._sessions[handle], self._placed(handle, from_host)
+        self._staged[handle] = [timed_call(session, feed, from_host) for feed in feeds]
+
+    def keep_feeds(self, handle: int, batch: int, from_host: bool) -> None:
+        self._callers[handle].keep(batch, self._placed(handle, from_host), from_host)
+
+    def measure_streams(self, handle: int, how: list[Any]) -> object:
+        return self._callers[handle].measure(*how)
+
+    def overlap(self, handle: int, streams: int, calls: int, from_host: bool) -> None:
+        self.run(handle)
+        feeds = self._placed(handle, from_host)
+        self.outputs += self._callers[handle].least_alike(feeds, self.outputs, streams, calls)
+
+    def _placed(self, handle: int, from_host: bool) -> list[Arrays]:
+        session = self._sessions[handle]
+        return [in_host_arrays(session, feed) if from_host else feed for feed in self.feeds]
 
     def measure(
         self, handle: int, positions: list[int], warmup_s: float, seconds: float, passes: int
@@ -177,6 +194,7 @@ class Server:
 
     def unload(self, handle: int) -> None:
         self._staged.pop(handle, None)
+        self._callers.pop(handle).close()
         self._sessions.pop(handle).close()
 
 

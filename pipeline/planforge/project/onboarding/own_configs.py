@@ -21,6 +21,7 @@ from planforge.project.onboarding import box_labels, proposal, size_ranges, task
 from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_files import ModelFiles
 from planforge.project.onboarding.model_reading import ModelReader, ReadModel, read_graph
+from planforge.project.onboarding.serving_batch import for_serving
 from planforge.shapes.signature import Signature
 
 _OWN = "own"  # the name of the files
@@ -145,7 +146,8 @@ class OwnConfigs:
             pair for pair in self.overrides.values if pair[0][0] not in ("profile", "gate")
         )
         groups = self.groups | self.overrides.groups
-        data = Composer(self.draft / "conf").settings(Overrides(groups, values)).data
+        settings = Composer(self.draft / "conf").settings(Overrides(groups, values))
+        data = settings.data
         reader, has_groups = Reader(data, self._locate, model.signature), False
 
         def samples() -> Iterator[Sample]:
@@ -170,6 +172,7 @@ class OwnConfigs:
             ranges = size_ranges.for_any_item(
                 ranges, model.signature, preparation, bool(model.graph)
             )
+        ranges = for_serving(ranges, settings)
         self._write("profile", proposal.profile_config(model.signature, ranges))
         scores = self.found.checks.get("scores")
         if has_groups and scores and all(s.dims[1:] == (1,) for s in model.signature.outputs):

@@ -25,7 +25,8 @@ class Proposed(NamedTuple):
     why: str
 
 
-_BATCH = Proposed(1, 8, 32, "a guess: set your batch sizes")
+BATCH_GUESS = "a guess: set your batch sizes"
+_BATCH = Proposed(1, 8, 32, BATCH_GUESS)
 # What the largest batch may hold, so that validating it takes seconds and not hours.
 _MOST_TOKENS, _MOST_PIXEL_VALUES = 4096, 32 * 3 * 224 * 224
 _SECONDS = (0.25, 30)  # of a recording

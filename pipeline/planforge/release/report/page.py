@@ -10,6 +10,7 @@ from planforge.precision.sensitivity.ladder import Ladder
 from planforge.release import attention_fusion, findings, rebuilds, wording
 from planforge.release.report import charts
 from planforge.release.report.layers import is_fused, node_rows, telling_ladder
+from planforge.release.report.serving_chart import throughput_against_p99
 from planforge.routes.route import Route
 from planforge.runtime.manifest import Manifest
 from planforge.tuning.trials.results import Trial
@@ -41,11 +42,15 @@ def render(
         "changes": changes,
         "gate_name": wording.gate_name,
         "plain_name": wording.plain_name,
+        "rate": wording.rate,
+        "served": wording.served,
+        "inputs_from": wording.inputs_from,
         "log": math.log,
         "attention_fusion": attention_fusion.read,
     }
     environment.tests["fused"] = is_fused
     simulated, ladder = telling_ladder(manifest, ladders)
+    serving, rival = manifest.serving, wording.serving_rival(manifest)
     return environment.get_template("page.html.jinja").render(
         manifest=manifest,
         trials=trials,
@@ -57,6 +62,9 @@ def render(
         frame=charts,
         scatter=charts.latency_against_error(trials),
         progress=charts.progress(trials),
+        serving=serving,
+        rival=rival,
+        serving_chart=serving and throughput_against_p99(serving, bool(rival)),
         worth=findings.knob_worth(trials),
         simulated=simulated,
         nodes=node_rows(manifest, ladder),

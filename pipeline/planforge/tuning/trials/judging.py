@@ -34,4 +34,5 @@ def judge(
         gates,
         measured.message or "; ".join(oversize or misses),
         crowded=measured.crowded,
+        serving=measured.serving,
     )

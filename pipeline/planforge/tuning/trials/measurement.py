@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from planforge.accuracy.score import Score
+from planforge.runtime.manifest import Serving
 from planforge.variants.variant import Variant
 
 Failure = Literal["refused", "crashed", "timed_out"]
@@ -29,3 +30,4 @@ class Measurement:
     deadline_seconds: float | None = None  # that it ran into
     crowded: bool = False  # another process was using the GPU, so it may be far too slow
     pace: float = 1.0  # how slow the machine was, against the run that began the journal
+    serving: Serving | None = None  # `latency_ms` is then that of the workload at this rate

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from planforge.backends.protocol import Platform
 from planforge.errors import PlanforgeError
 from planforge.io import records
-from planforge.runtime.manifest import Comparison, Estimate, GateResult, Rejection
+from planforge.runtime.manifest import Comparison, Estimate, GateResult, Rejection, Serving
 from planforge.search.strategy import Status
 from planforge.shapes.packing import KNOB, Packing
 from planforge.shapes.profile import Profile
@@ -35,6 +35,7 @@ class Trial:
     message: str
     changes: dict[str, str] | None = None  # the part of `route` that is not at its default
     crowded: bool = False
+    serving: Serving | None = None
 
 
 def write_trials(path: Path, trials: Iterable[Trial]) -> None:
@@ -74,6 +75,7 @@ class Finalist:
     crowded: bool = False
     equal_noise: EngineFiles | None = None  # what the gates judge in place of a random engine
     workarounds: dict[str, str] = field(default_factory=dict)
+    serving: Serving | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from planforge.backends.protocol import Refused, Unavailable
 from planforge.data.sample import Sample
 from planforge.io import digests
 from planforge.routes.route import Route
+from planforge.tuning.serving.goal import Goal
 from planforge.tuning.trials.engines import EngineStore
 from planforge.tuning.trials.measurement import Failure, Measurement
 from planforge.tuning.trials.settings import TimingSettings
@@ -30,6 +31,7 @@ class Runner:
     workload: Workload
     timing: TimingSettings
     logs: Path
+    goal: Goal | None = None  # for samples_per_second
 
     def measure(
         self, route: Route, too_slow_ms: float, meanwhile: Callable[[], None] = lambda: None
@@ -63,7 +65,8 @@ class Runner:
                 result = replace(
                     result, engine=built.sha256, engine_bytes=built.size, variant=built.variant
                 )
-                with self.worker.load(self.engines.spec(route)) as engine:
+                spec = self.engines.spec(route)
+                with self.worker.load(self.goal.to_load(spec) if self.goal else spec) as engine:
                     result = self._examine(
                         engine, result, math.inf if result.crowded else too_slow_ms
                     )
@@ -87,8 +90,10 @@ class Runner:
     def _examine(
         self, engine: LoadedEngine, result: Measurement, too_slow_ms: float
     ) -> Measurement:
+        if self.goal:
+            return self._examine_serving(engine, result, self.goal)
         workload, everything = self.workload, self.workload.everything()
-        engine.stage(workload.feeds)
+        engine.stage(workload.feeds, workload.from_host)
         passes = -(-_LEAST_CALLS // len(everything))
         timings = engine.measure(everything, self.timing.warmup_seconds, 0, max(passes // 2, 1))
         if workload.latency(timings) > too_slow_ms:
@@ -100,6 +105,21 @@ class Runner:
             noise=workload.noise(timings),
             scores=tuple(self.gate.measure(self.batches, engine.run)),
             device_bytes=engine.device_memory(),
+        )
+
+    def _examine_serving(
+        self, engine: LoadedEngine, result: Measurement, goal: Goal
+    ) -> Measurement:
+        scores, size = tuple(self.gate.measure(self.batches, engine.run)), engine.device_memory()
+        found, noise = goal.find(engine, size)
+        latency_ms = self.workload.samples_per_call * 1000 / found.samples_per_second
+        return replace(
+            result,
+            latency_ms=latency_ms,
+            noise=noise,
+            scores=scores,
+            device_bytes=size,
+            serving=found,
         )
 
     def _keep_log(self, route: Route, error: Exception) -> str:

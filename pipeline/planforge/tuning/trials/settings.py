@@ -22,7 +22,13 @@ class MixSettings:
 
 @dataclass(frozen=True)
 class ObjectiveSettings:
-    metric: Literal["median", "p90", "p95", "p99", "throughput"] = "median"
-    """What the search minimizes. `throughput` is the mean time of a call, stalls included."""
+    metric: Literal["median", "p90", "p95", "p99", "throughput", "samples_per_second"] = "median"
+    """A call's time, of which `throughput` is the mean, or the rate when [serving](serving.md)."""
+    inputs: Literal["device", "host"] = "device"
+    """With `host`, a timed call uploads its inputs from pinned memory and downloads its outputs."""
     mix: list[MixSettings] = field(default_factory=list)
     """Shapes to time. Without any: the samples' own shapes, at each profile's `opt` batch size."""
+
+    @property
+    def is_serving(self) -> bool:
+        return self.metric == "samples_per_second"

@@ -28,6 +28,7 @@ class Workload:
     weights: list[float]
     metric: str
     is_mix: bool = False
+    from_host: bool = False
 
     def everything(self) -> list[int]:
         return list(range(len(self.feeds)))
@@ -73,6 +74,7 @@ def workload(
     most: int,
 ) -> Workload:
     """The samples are in shuffled order, so the cost of changing shape is part of every timing."""
+    from_host = objective.inputs == "host"
     if objective.mix:
         feeds = [
             _at_sizes(
@@ -80,13 +82,14 @@ def workload(
             )
             for index, entry in enumerate(objective.mix)
         ]
-        return Workload(feeds, [entry.weight for entry in objective.mix], objective.metric, True)
+        weights = [entry.weight for entry in objective.mix]
+        return Workload(feeds, weights, objective.metric, True, from_host)
     feeds, shapes = [], set()
     for batch in itertools.islice(batching.batches(samples, profiles, layout, full=True), most):
         shapes.add(tuple(array.shape for array in batch.feed.values()))
         if len(shapes) > 1 or len(feeds) < _SAME_SHAPE_BATCHES:
             feeds.append(batch.feed)
-    return Workload(feeds, [1.0] * len(feeds), objective.metric)
+    return Workload(feeds, [1.0] * len(feeds), objective.metric, from_host=from_host)
 
 
 def _at_sizes(
