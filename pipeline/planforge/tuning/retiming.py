@@ -27,7 +27,7 @@ class Retimed:
 def retime(runner: Runner, routes: Sequence[Route], seed: int) -> Retimed:
     workload, seconds = (
         runner.workload,
-        (runner.timing.warmup_seconds / 8, runner.timing.seconds / 8),
+        (runner.timing.warmup_seconds / 16, runner.timing.seconds / 16),
     )
 
     def measure(group: Sequence[Route], turns: range) -> dict[Route, list[Timings]]:

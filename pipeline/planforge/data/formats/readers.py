@@ -13,6 +13,7 @@ from planforge import user_code
 from planforge.data.formats import (
     arrays,
     class_folders,
+    decoding_threads,
     listing,
     polygraphy_files,
     synthetic,
@@ -158,17 +159,28 @@ class Reader:
             objects.check_any_fits(files)
             files = list(filter(objects.lists, files))
         labels = {} if objects or self.settings.ignore_labels else self._class_folders
-        for file in files:
+
+        def read(file: Path) -> Sample:
             inside = file.parts[depth:] or (file.name,)
             encoded = encoder.encode(file, "/".join(inside))
             label: Any = labels.get(root / inside[0], labels.get(root.joinpath(*inside[:2])))
             if objects and encoded.placement:
                 label = objects.label(file, encoded.placement)
-            yield _sample(encoded, Row("/".join(inside), label))
+            return _sample(encoded, Row("/".join(inside), label))
+
+        return decoding_threads.in_order(read, files)
 
     def _records(self, kind: str, files: list[Path]) -> Iterator[Sample]:
-        settings, wanted = self.settings, str(self._item_kind(kind))
-        encoder = self._encoder(wanted)
+        wanted = str(self._item_kind(kind))
+        encoder, items = self._encoder(wanted), self._items(kind, wanted, files)
+
+        def read(item: tuple[Any, Row]) -> Sample:
+            return _sample(encoder.encode(item[0], item[1].origin), item[1])
+
+        return map(read, items) if wanted == "text" else decoding_threads.in_order(read, items)
+
+    def _items(self, kind: str, wanted: str, files: list[Path]) -> Iterator[tuple[Any, Row]]:
+        settings = self.settings
         for file in files:
             for origin, record in (
                 tables.read(file, settings.columns)
@@ -191,7 +203,7 @@ class Reader:
                     item = file.parent / listing.image_name(file, record[wanted])
                 group = record.get("group")
                 row = Row(origin, record.get("label"), None if group in (None, "") else str(group))
-                yield _sample(encoder.encode(item, origin), row)
+                yield item, row
 
 
 def _sample(encoded: Encoded, row: Row) -> Sample:

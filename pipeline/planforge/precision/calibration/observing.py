@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,10 +17,12 @@ from planforge.graph.edit import Editor
 from planforge.io.frames import Array, Arrays
 from planforge.precision import operation_counts
 from planforge.precision.calibration import exposed_tensors, histogram
+from planforge.precision.calibration.peak_outputs import PeakOutputs
 from planforge.precision.calibration.statistics import Statistics
 from planforge.precision.quantization import blocks, rounding, sites
+from planforge.shapes.signature import Shape
 
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(os.cpu_count() or 1, 16)
 
 
 def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: bool) -> Statistics:
@@ -33,6 +35,12 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
     gatherer, moments = _Gatherer(observed, smoothable), _Moments(found)
     addends = sites.rectified_addends(model)
     names = exposed_tensors.tap(model)
+    needed = {*observed, *(queries.name_of(site.activation) for site in found)}
+    outputs = PeakOutputs(
+        model,
+        {output for output, name in names.items() if name not in needed},
+        {str(value.name) for node in heavy for value in (*node.inputs, *node.outputs) if value},
+    )
     totals: Counter[str] = Counter()
     count = 0
     with (
@@ -42,7 +50,7 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
         pending: list[Future[None]] = []  # one sample is counted while the next one runs
         for sample in samples:
             count += len(sample.rows)
-            tensors = sample.feed | reference.run(sample.feed, sample.origin)
+            tensors, shapes = outputs.run(reference, sample)
             _finish(pending)
             real = _real_positions(sample, layout)
             floats: dict[str, list[Array]] = {}  # a tensor's statistics stay with one thread
@@ -52,7 +60,7 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
             pending = [pool.submit(moments.add, tensors, real)]
             pending += [pool.submit(gatherer.add_all, real, *each) for each in floats.items()]
             for node in heavy:
-                shape_of = functools.partial(_shape, tensors)
+                shape_of = functools.partial(_shape, shapes)
                 totals[queries.name_of(node)] += int(
                     operation_counts.multiply_accumulates(node, shape_of)
                 )
@@ -86,10 +94,10 @@ def _finish(tasks: list[Future[None]]) -> None:
         task.result()
 
 
-def _shape(tensors: Arrays, value: ir.Value) -> tuple[int, ...]:
+def _shape(shapes: Mapping[str, Shape], value: ir.Value) -> tuple[int, ...]:
     if value.const_value is not None:
         return tuple(value.const_value.shape.numpy())
-    return tensors[value.name].shape if value.name in tensors else (1, 1)
+    return shapes.get(queries.name_of(value), (1, 1))
 
 
 def _real_positions(sample: Sample, layout: Layout) -> Array | None:
