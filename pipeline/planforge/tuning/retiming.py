@@ -33,7 +33,7 @@ class Retimed:
 
 def round_seconds(timing: TimingSettings) -> tuple[float, float]:
     """For an engine's warm-up, and for its timing, in each round."""
-    return timing.warmup_seconds / 8, timing.seconds / 8
+    return timing.warmup_seconds / 16, timing.seconds / 16
 
 
 def retime(runner: Runner, routes: Sequence[Route], seed: int) -> Retimed:
