@@ -187,11 +187,11 @@ def server_class(folder):
             return [(position, latency) for position in positions] * passes
 
         def measure_streams(self, handle, how):
-            """A call takes 2 ms, and 0.5 ms for each row. The 2 ms of two streams can overlap."""
+            """A call takes 2 ms, and 0.5 ms for each row. Two streams or more do 1.5 times as many."""
             batch, streams, _, _, calls = how
             knobs = self._sessions[handle].spec.knobs
             record("measure_streams", knobs)
-            each = float(np.prod(rules(knobs, "latency"))) * (2 / min(streams, 2) + batch / 2)
+            each = float(np.prod(rules(knobs, "latency"))) * (2 + batch / 2) / min(streams, 1.5)
             return {"seconds": calls * each / 1000, "call_ms": [each * streams] * calls}
 
     return Server

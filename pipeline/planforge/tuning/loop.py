@@ -166,6 +166,13 @@ class Loop:
         trial = judging.judge(measured, index, knobs, self.gate, self.settings.limits)
         return replace(trial, changes=dict(route))
 
+    @functools.cached_property
+    def _built_before(self) -> list[Route]:
+        """An earlier run's finalists, which this one may have to time in another way."""
+        routes = {Route(measured.route) for measured in self.journal.timed().values()}
+        known = (route for route in routes if route.keys() <= self.engines.space.axes.keys())
+        return [route for route in known if self.engines.find(route)]
+
     def _delete_losers(self, latest: Route) -> None:
         graph = self.engines.key(latest)
         self._graphs.pop(graph, None)
@@ -177,6 +184,7 @@ class Loop:
             *itertools.islice(reversed(self.trials), _RECENT),
             *itertools.islice(reversed(self.early), 2 * self.executor.width),
             *self.executor.under_way(),
+            *(route for route in self._built_before if route not in self.trials),
         }
         self.engines.keep_only(wanted, {*wanted, *self._graphs.values()})
 

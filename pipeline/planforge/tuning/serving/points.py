@@ -8,7 +8,7 @@ from planforge.runtime.manifest import ServingPoint
 # More samples a second than this are worth a longer wait, and another stream's memory.
 _LEAST_GAIN = 1.01
 # In steps of batch size and of streams. The diagonal ones keep a call's time about the same.
-_MOVES = ((0, 1), (-1, 1), (-2, 1), (1, 0), (-1, 0), (1, -1), (0, -1))
+_MOVES = ((0, 1), (-1, 1), (-2, 1), (-2, 2), (1, 0), (-1, 0), (1, -1), (0, -1))
 _STRIDE = 4  # steps of batch size, on the first way up
 
 
