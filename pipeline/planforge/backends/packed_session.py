@@ -23,6 +23,7 @@ class PackedSession(Session):
         super().__init__(spec)
         self._packing, self._engine = packing, engine
         self._packer = Packer(packing, engine.prefers_few_shapes)
+        self.fork_problem = engine.fork_problem
 
     def stage(
         self, feed: Mapping[str, Any], from_host: Collection[str] = ()
@@ -47,7 +48,10 @@ class PackedSession(Session):
             outputs[name] = np.ascontiguousarray(outputs[name][:, :length])
         return outputs
 
-    def _packed(self, profile: int, feed: Arrays) -> Arrays:
+    def _run_on_device(self, profile: int, feed: Arrays) -> dict[str, Any]:
+        return self._engine.run_on_device(self._packed(profile, feed, may_extend=False))
+
+    def _packed(self, profile: int, feed: Arrays, may_extend: bool = True) -> Arrays:
         mask_name = self._packing.mask
         mask: Array = self._engine.on_host(feed[mask_name])
         others = [name for name in self._packing.inputs if name != mask_name]
@@ -58,7 +62,7 @@ class PackedSession(Session):
                     f"has {format_shape(mask.shape)}. Pad both to the same length."
                 )
         length = mask.shape[1]
-        if all(isinstance(feed[name], np.ndarray) for name in others):
+        if may_extend and all(isinstance(feed[name], np.ndarray) for name in others):
             shapes = self.spec.profiles[profile].shapes
             length = self._packer.length(
                 length, min(shapes[n].max[1] for n in self._packing.inputs)

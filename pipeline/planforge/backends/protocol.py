@@ -150,11 +150,12 @@ class Session(abc.ABC):
     """A loaded engine. Tuning, validation and deployment all run engines through this class."""
 
     prefers_few_shapes = False
+    fork_problem: str | None = None  # why a forked child cannot use it
 
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
         self._profiles: dict[tuple[Shape, ...], int] = {}  # for shapes that were checked before
-        self._others: list[Session] = []
+        self._others: list[Any] = []  # of this one's class
 
     def another(self: _Session) -> _Session:
         """A session over the same weights, with its own stream and context, for another thread.
@@ -168,8 +169,8 @@ class Session(abc.ABC):
         return other
 
     def host_array(self, shape: Shape, dtype: Any) -> Array:
-        """An array to fill, in the memory that the engine reads fastest: pinned, for a GPU."""
-        return np.empty(shape, dtype)
+        """Zeros, in the memory that the engine reads fastest: pinned, for a GPU."""
+        return np.zeros(shape, dtype)
 
     def close(self) -> None:
         while self._others:
@@ -178,6 +179,10 @@ class Session(abc.ABC):
 
     def run(self, feed: Mapping[str, Any]) -> Arrays:
         return self._run(*self._admit(feed))
+
+    def run_on_device(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs stay on the GPU, in memory that is theirs alone."""
+        return self._run_on_device(*self._admit(feed))
 
     def stage(
         self, feed: Mapping[str, Any], from_host: Collection[str] = ()
@@ -202,6 +207,13 @@ class Session(abc.ABC):
             "only a TensorRT engine can be refitted in place. For new weights, build again with "
             "tune.search=refit."
         )
+
+    def _family(self: _Session) -> list[_Session]:
+        """This session and all that came from it."""
+        return [self, *(one for other in self._others for one in other._family())]
+
+    def _run_on_device(self, profile: int, feed: Arrays) -> dict[str, Any]:
+        raise Refused("this release runs on the CPU. Call `run` without `on_device`.")
 
     def _take(self, spec: TensorSpec, array: Any) -> Any:
         return spec.convert(np.asarray(array, order="C"))

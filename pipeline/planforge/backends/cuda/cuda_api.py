@@ -3,8 +3,9 @@
 The driver API needs no CUDA toolkit, and shares the primary context with the runtimes.
 """
 
-import ctypes
 import math
+import os
+import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,13 @@ from cuda.bindings import driver
 from planforge.backends.protocol import DeviceFault, Refused, Unavailable
 from planforge.io.frames import Array
 
+FORKED = (
+    "this process was forked after CUDA had started, so it cannot use the GPU. Start processes "
+    "with multiprocessing's `spawn`, or fork before anything uses CUDA and load the release after."
+)
+_started_in: int | None = None  # a process
+_thread = threading.local()
+
 
 def _checked(result: tuple[Any, ...]) -> Any:
     if result[0] != driver.CUresult.CUDA_SUCCESS:
@@ -23,10 +31,38 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) > 1 else None
 
 
+def _free_with(owner: object, free: Callable[[Any], object], handle: Any, *kept: object) -> None:
+    context = _checked(driver.cuCtxGetCurrent())
+    weakref.finalize(owner, _free, os.getpid(), context, free, handle, kept).atexit = False
+
+
+def _free(process: int, context: Any, free: Callable[[Any], object], handle: Any, _: Any) -> None:
+    """The collector calls this on any thread, even in the middle of a capture, or in a child."""
+    if process == os.getpid():
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        mode = driver.cuThreadExchangeStreamCaptureMode(relaxed)[1]
+        driver.cuCtxPushCurrent(context)
+        free(handle)
+        driver.cuCtxPopCurrent()
+        driver.cuThreadExchangeStreamCaptureMode(relaxed if mode is None else mode)
+
+
+def _start() -> None:
+    global _started_in
+    # In a child the driver is not even asked, as its locks may be held. Where another library
+    # started CUDA in the parent, only the driver knows.
+    if _started_in not in (None, os.getpid()):
+        raise Refused(FORKED)
+    if (result := driver.cuInit(0))[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        raise Refused(FORKED)
+    _checked(result)
+    _started_in = os.getpid()
+
+
 class Device:
     def __init__(self, index: int) -> None:
         try:
-            _checked(driver.cuInit(0))
+            _start()
         except (RuntimeError, OSError, DeviceFault) as error:
             reason = str(error).rstrip(".") if isinstance(error, DeviceFault) else "no driver"
             raise Unavailable(
@@ -37,7 +73,7 @@ class Device:
         if not 0 <= index < count:
             raise Unavailable(f"there is no GPU {index}. Choose a device from 0 to {count - 1}.")
         self._handle = _checked(driver.cuDeviceGet(index))
-        self._index, self._context = index, None
+        self.index, self._context = index, None
 
     @property
     def name(self) -> str:
@@ -68,13 +104,22 @@ class Device:
     def holds(self, pointer: int) -> bool:
         kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         status, index = driver.cuPointerGetAttribute(kind, pointer)
-        return bool(status == driver.CUresult.CUDA_SUCCESS and index == self._index)
+        return bool(status == driver.CUresult.CUDA_SUCCESS and index == self.index)
 
     def activate(self) -> None:
         """Makes this the calling thread's device."""
         if self._context is None:
             self._context = _checked(driver.cuDevicePrimaryCtxRetain(self._handle))
         _checked(driver.cuCtxSetCurrent(self._context))
+        if not hasattr(_thread, "ignores_captures"):
+            # By default, another thread's capture can forbid this one to allocate or to wait.
+            mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+            _checked(driver.cuThreadExchangeStreamCaptureMode(mode))
+            _thread.ignores_captures = True
+
+    def wait(self) -> None:
+        """For all streams of this process. It spoils a capture in any thread."""
+        _checked(driver.cuCtxSynchronize())
 
 
 class Memory:
@@ -82,15 +127,27 @@ class Memory:
         self.size = size
         # An empty tensor still needs an address.
         self.pointer = int(_checked(driver.cuMemAlloc(max(size, 1))))
-        weakref.finalize(self, driver.cuMemFree, self.pointer).atexit = False
+        _free_with(self, driver.cuMemFree, self.pointer)
 
 
-def pinned_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    size = max(math.prod(shape) * dtype.itemsize, 1)
-    pointer = int(_checked(driver.cuMemHostAlloc(size, driver.CU_MEMHOSTALLOC_PORTABLE)))
-    memory = (ctypes.c_char * size).from_address(pointer)
-    weakref.finalize(memory, driver.cuMemFreeHost, pointer).atexit = False
-    return np.ndarray(shape, dtype, memory)
+def block_size(size: int) -> int:
+    """A power of two, so that a few sizes of block serve all shapes."""
+    return max(1 << (size - 1).bit_length(), 4096)
+
+
+def pin(owner: object, memory: object, address: int, size: int) -> str | None:
+    """Pins `memory` for as long as `owner` lives. Returns CUDA's error, if it cannot."""
+    status = driver.cuMemHostRegister(address, size, driver.CU_MEMHOSTREGISTER_PORTABLE)[0]
+    if status != driver.CUresult.CUDA_SUCCESS:
+        return str(status.name)
+    _free_with(owner, driver.cuMemHostUnregister, address, memory)
+    return None
+
+
+def is_pinned(address: int) -> bool:
+    """The driver knows nothing of ordinary memory."""
+    kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    return bool(driver.cuPointerGetAttribute(kind, address)[0] == driver.CUresult.CUDA_SUCCESS)
 
 
 @dataclass(frozen=True)
@@ -138,6 +195,16 @@ class Stream:
             weakref.finalize(self, idle.append, handle).atexit = False
         self.handle = handle
         self._stream = driver.CUstream(handle)
+        self._event: Any = None
+
+    def follow(self, other: "Stream") -> None:
+        """Later work on this stream waits for what is on `other` now. The host does not."""
+        if self._event is None:
+            flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+            self._event = _checked(driver.cuEventCreate(flags))
+            _free_with(self, driver.cuEventDestroy, self._event)
+        _checked(driver.cuEventRecord(self._event, other._stream))
+        _checked(driver.cuStreamWaitEvent(self._stream, self._event, 0))
 
     def wait(self) -> None:
         _checked(driver.cuStreamSynchronize(self._stream))
@@ -147,12 +214,14 @@ class Stream:
         if size and isinstance(source, DeviceArray):
             _checked(driver.cuMemcpyDtoDAsync(target.pointer, source.pointer, size, self._stream))
         elif size and isinstance(source, np.ndarray):
-            address = source.ctypes.data_as(ctypes.c_void_p).value
-            _checked(driver.cuMemcpyHtoDAsync(target.pointer, address, size, self._stream))
+            self.upload(source.ctypes.data, target.pointer, size)
 
-    def download(self, source: DeviceArray) -> Array:
+    def upload(self, address: int, pointer: int, size: int) -> None:
+        _checked(driver.cuMemcpyHtoDAsync(pointer, address, size, self._stream))
+
+    def download(self, source: DeviceArray, allocate: Callable[..., Array] = np.empty) -> Array:
         """The array is complete once the stream has been waited for."""
-        array = np.empty(source.shape, source.dtype)
+        array = allocate(source.shape, source.dtype)
         if array.nbytes:
             address = array.ctypes.data
             _checked(driver.cuMemcpyDtoHAsync(address, source.pointer, array.nbytes, self._stream))
@@ -174,5 +243,5 @@ class Stream:
         def replay() -> None:
             _checked(driver.cuGraphLaunch(executable, self._stream))
 
-        weakref.finalize(replay, driver.cuGraphExecDestroy, executable).atexit = False
+        _free_with(replay, driver.cuGraphExecDestroy, executable)
         return replay

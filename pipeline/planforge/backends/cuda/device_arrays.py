@@ -13,7 +13,8 @@ from planforge.backends.cuda.cuda_api import DeviceArray
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array
 
-_ON_CUDA = (2, 13)  # DLPack's device types: plain and managed memory
+PLAIN_CUDA = 2  # one of DLPack's device types
+_ON_CUDA = (PLAIN_CUDA, 13)  # or managed memory
 _KINDS = {0: "int", 1: "uint", 2: "float"}
 _BOOL = 6
 _OF_ML_DTYPES = {4: "bfloat16", 10: "float8_e4m3fn"}  # weights may have these
@@ -62,6 +63,13 @@ def from_capsule(capsule: object) -> DeviceArray:
     shape = tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
     _check_dense(shape, tensor.strides[: tensor.rank] if tensor.strides else ())
     return DeviceArray((tensor.data or 0) + tensor.offset, shape, dtype, capsule)
+
+
+def moved_to_gpu(capsule: object, device: int) -> object:
+    """Marks a host's capsule as being of memory on that GPU."""
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    tensor.device_type, tensor.device = PLAIN_CUDA, device
+    return capsule
 
 
 def _type_of(tensor: _Tensor) -> np.dtype[Any]:

@@ -3,18 +3,25 @@
 import abc
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from planforge.backends.cuda import cuda_api, device_arrays
+from planforge.backends.cuda import cuda_api, device_arrays, pinned_memory
+from planforge.backends.cuda.capture_lock import GPU_WORK
 from planforge.backends.cuda.cuda_api import DeviceArray
+from planforge.backends.cuda.device_outputs import DevicePool
+from planforge.backends.cuda.pinned_memory import PinnedPool
+from planforge.backends.cuda.uploader import Uploader
 from planforge.backends.hardware import driver_version
 from planforge.backends.protocol import EngineSpec, Platform, Refused, Session
 from planforge.io.frames import Array, Arrays
 from planforge.shapes.signature import Shape, TensorSpec
 
 Tensors = Mapping[str, Array | DeviceArray]
+BULKY_BYTES = 1 << 17  # from here on, one more copy on the host shows in a call's time
+_Output = TypeVar("_Output")
+_GpuSession = TypeVar("_GpuSession", bound="GpuSession")
 
 
 def gpu_platform(name: str, device: cuda_api.Device, versions: dict[str, str]) -> Platform:
@@ -31,6 +38,7 @@ class Replay:
 
 class GpuSession(Session):
     prefers_few_shapes = True
+    fork_problem = cuda_api.FORKED
 
     def __init__(self, spec: EngineSpec, captures_graphs: bool) -> None:
         super().__init__(spec)
@@ -39,56 +47,77 @@ class GpuSession(Session):
         self._free_before = self.device.free_memory
         self.stream = cuda_api.Stream(spec.stream)
         self._graph_limit = spec.max_cuda_graphs if captures_graphs else 0
-        self._replays: dict[tuple[object, ...], Replay] = {}
-        self._inputs = cuda_api.Buffers()
         self._on_host = {s.name for s in spec.signature.inputs if s.is_shape_tensor}
+        self._output_types = {s.name: np.dtype(s.dtype) for s in spec.signature.outputs}
+        self._reset_memory()
+
+    def _reset_memory(self) -> None:
+        self._replays: dict[tuple[object, ...], Replay] = {}
+        self._inputs, self._outputs = cuda_api.Buffers(), cuda_api.Buffers()
+        self._uploader = Uploader(self.device)
+        self._host_outputs, self._device_outputs = PinnedPool(), DevicePool(self.device)
 
     @property
     def captured_graphs(self) -> int:
         return len(self._replays)
 
+    def another(self: _GpuSession) -> _GpuSession:
+        with GPU_WORK.alone():
+            self.device.activate()
+            return super().another()
+
     def device_memory(self) -> int:
         self.device.activate()
         return max(self._free_before - self.device.free_memory, 0)
 
+    def host_array(self, shape: Shape, dtype: Any) -> Array:
+        with GPU_WORK:
+            self.device.activate()
+            return pinned_memory.new_array(shape, np.dtype(dtype))
+
     def on_host(self, array: Any) -> Array:
         if isinstance(array, DeviceArray):
-            array = self.stream.download(array)
-            self.stream.wait()
+            with GPU_WORK:
+                array = self.stream.download(array)
+                self.stream.wait()
         return np.asarray(array)
 
     def stage(
         self, feed: Mapping[str, Any], from_host: Collection[str] = ()
     ) -> Callable[[], object]:
         profile, arrays = self._admit(feed)
-        self.device.activate()
         arrays = self._narrow(arrays)
-        placed = {**self._place(arrays, cuda_api.Buffers()), **{n: arrays[n] for n in from_host}}
-        self.stream.wait()
+        with GPU_WORK:
+            self.device.activate()
+            placed = {**self._place(arrays, cuda_api.Buffers())}
+            placed |= {name: arrays[name] for name in from_host}
+            self.stream.wait()
 
         def call() -> None:
-            self._launch(profile, placed)
-            self.stream.wait()
+            with GPU_WORK:
+                self.device.activate()
+                self._launch(profile, placed)
+                self.stream.wait()
 
         return call
 
-    def host_array(self, shape: Shape, dtype: Any) -> Array:
-        self.device.activate()
-        return cuda_api.pinned_array(shape, np.dtype(dtype))
+    def close(self) -> None:
+        with GPU_WORK:
+            self.device.activate()
+            super().close()
 
     def _separate(self) -> None:
-        self.device.activate()
-        self.stream, self._replays, self._inputs = cuda_api.Stream(), {}, cuda_api.Buffers()
+        self.stream = cuda_api.Stream()
+        self._reset_memory()
 
     def _close(self) -> None:
-        self.device.activate()
-        self._replays.clear()
-        self._inputs = cuda_api.Buffers()
+        self._reset_memory()
 
     def _take(self, spec: TensorSpec, array: Any) -> Any:
         if not isinstance(array, (np.ndarray, DeviceArray)):
-            self.device.activate()
-            array = device_arrays.view(array, self.stream.handle)
+            with GPU_WORK:
+                self.device.activate()
+                array = device_arrays.view(array, self.stream.handle)
         if not isinstance(array, DeviceArray):
             return super()._take(spec, array)
         if spec.is_shape_tensor:
@@ -105,19 +134,39 @@ class GpuSession(Session):
         return np.dtype(spec.dtype)
 
     def _run(self, profile: int, feed: Arrays) -> Arrays:
-        self.device.activate()
-        on_device = self._launch(profile, self._narrow(feed), in_place=True)
-        outputs = {name: self.stream.download(array) for name, array in on_device.items()}
-        self.stream.wait()
-        declared = self.spec.signature.outputs
-        return {s.name: outputs[s.name].astype(s.dtype, copy=False) for s in declared}
+        outputs = self._call(profile, feed, self._download)
+        for name, array in outputs.items():
+            if array.nbytes < BULKY_BYTES or array.dtype != self._output_types[name]:
+                outputs[name] = array.astype(self._output_types[name])  # frees its pinned block
+        return outputs
+
+    def _run_on_device(self, profile: int, feed: Arrays) -> dict[str, Any]:
+        return self._call(profile, feed, lambda a: self._device_outputs.copy_of(a, self.stream))
+
+    def _download(self, array: DeviceArray) -> Array:
+        return self.stream.download(array, self._host_outputs.array)
+
+    def _call(
+        self, profile: int, feed: Arrays, fetch: Callable[[DeviceArray], _Output]
+    ) -> dict[str, _Output]:
+        """Nothing waits before the end, so all after the first upload hides behind the GPU."""
+        feed, outputs = self._narrow(feed), {}
+        with GPU_WORK:
+            self.device.activate()
+            try:
+                computed = self._launch(profile, feed, in_place=True)
+                for name in self._output_types:
+                    outputs[name] = fetch(computed[name])
+            finally:  # after an error too, no copy may outlive its arrays
+                self.stream.wait()
+        return outputs
 
     def _place(self, feed: Tensors, buffers: cuda_api.Buffers) -> Tensors:
         placed = dict(feed)
         for name, array in feed.items():
             if isinstance(array, np.ndarray) and name not in self._on_host:
                 placed[name] = target = buffers.get(name, array.shape, array.dtype)
-                self.stream.copy(array, target)
+                self._uploader.copy(name, array, target, self.stream)
         return placed
 
     def _launch(
@@ -138,7 +187,9 @@ class GpuSession(Session):
                 for n, a in feed.items()
             }
             self._fill(inputs, feed)
-            replay = self._replays[key] = self._capture(profile, inputs)
+            self.stream.wait()
+            with GPU_WORK.alone():
+                replay = self._replays[key] = self._capture(profile, inputs)
         self._fill(replay.inputs, feed)
         replay.launch()
         return replay.outputs
@@ -146,7 +197,7 @@ class GpuSession(Session):
     def _fill(self, inputs: dict[str, DeviceArray], feed: Tensors) -> None:
         for name, target in inputs.items():
             if target.owner is not None:
-                self.stream.copy(feed[name], target)
+                self._uploader.copy(name, feed[name], target, self.stream)
 
     def _narrow(self, feed: Arrays) -> Arrays:
         """`feed` in the types that the engine really has."""

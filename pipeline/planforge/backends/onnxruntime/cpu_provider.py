@@ -27,6 +27,10 @@ class CpuSession(Session):
             options.intra_op_num_threads = int(knobs["threads"])
         if knobs["parallel_nodes"] == "on":
             options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
+            self.fork_problem = (
+                "this process was forked, and lacks the threads that parallel_nodes=on needs. "
+                "Load the release again here."
+            )
         options.enable_cpu_mem_arena = knobs["memory_arena"] == "on"
         entry = options.add_session_config_entry
         entry("session.intra_op.allow_spinning", flag(knobs["spinning"]))

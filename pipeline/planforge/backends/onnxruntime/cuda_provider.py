@@ -9,10 +9,18 @@ import numpy as np
 import onnxruntime as ort
 
 from planforge.backends.cuda import cuda_api
+from planforge.backends.cuda.capture_lock import GPU_WORK
 from planforge.backends.cuda.cuda_api import DeviceArray
-from planforge.backends.cuda.gpu_session import GpuSession, Replay, Tensors, gpu_platform
+from planforge.backends.cuda.gpu_session import (
+    BULKY_BYTES,
+    GpuSession,
+    Replay,
+    Tensors,
+    gpu_platform,
+)
 from planforge.backends.hardware import toolkit_versions
 from planforge.backends.onnxruntime import sessions
+from planforge.backends.onnxruntime.compute_stream import ComputeStream, run_options
 from planforge.backends.onnxruntime.providers import ORT_CUDA
 from planforge.backends.onnxruntime.session_knobs import CUDA_KNOBS, provider_options
 from planforge.backends.protocol import (
@@ -38,37 +46,40 @@ _SHAPE_OPS = frozenset(
 )
 
 
-def _run_options(graph_id: int) -> Any:
-    options = ort.RunOptions()
-    options.add_run_config_entry("gpu_graph_id", str(graph_id))
-    return options
-
-
 class CudaSession(GpuSession):
+    """All of an engine's sessions share one of ONNX Runtime's, which holds the weights."""
+
     def __init__(self, spec: EngineSpec) -> None:
         knobs = with_defaults(CUDA_KNOBS, spec.knobs)
-        super().__init__(spec, captures_graphs=knobs["cuda_graph"] == "on")
-        self._start(knobs)
-
-    def _separate(self) -> None:
-        super()._separate()
-        self._start(with_defaults(CUDA_KNOBS, self.spec.knobs))
-
-    def _start(self, knobs: dict[str, str]) -> None:
-        spec = self.spec
+        has_graphs = knobs["cuda_graph"] == "on"
+        super().__init__(spec, has_graphs)
         options = sessions.session_options(spec, knobs)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        # On one stream with the copies of its inputs, it need not wait for them on the host.
-        wanted = provider_options(knobs, spec.device, self.stream.handle)
+        # Left to itself, ONNX Runtime gives each of several overlapping runs a stream.
+        on_one_stream = has_graphs or spec.stream is not None
+        self._compute = ComputeStream(self.device, self.stream) if on_one_stream else None
+        wanted = provider_options(knobs, spec.device, self.stream.handle if on_one_stream else None)
         # It reshapes a host's size on the GPU, and no CUDA graph can hold that copy.
-        skipped = ["GatherToSliceFusion"] * (knobs["cuda_graph"] == "on")
+        skipped = ["GatherToSliceFusion"] * has_graphs
         self._session = sessions.create_session(spec, options, (PROVIDER, wanted), skipped)
         self._check_provider(wanted)
         if knobs["cpu_nodes"] == "off":
             self._check_placement()
         self._binding = self._session.io_binding()
-        self._uncaptured = _run_options(-1)
+        self._uncaptured = run_options()
         self._output_names = [output.name for output in spec.signature.outputs]
+        self._has_bulky_outputs = False
+
+    def another(self) -> "CudaSession":
+        with GPU_WORK.alone():
+            if self._compute and self.stream is self._compute.stream:
+                self.device.activate()
+                self.stream = cuda_api.Stream()  # its copies would hold up the others' runs
+        return super().another()
+
+    def _separate(self) -> None:
+        super()._separate()
+        self._binding = self._session.io_binding()
 
     def _check_provider(self, wanted: dict[str, str]) -> None:
         if self._session.get_providers()[0] != PROVIDER:
@@ -96,10 +107,12 @@ class CudaSession(GpuSession):
             )
 
     def _run(self, profile: int, feed: Arrays) -> Arrays:
-        if self._graph_limit or not all(isinstance(a, np.ndarray) for a in feed.values()):
+        is_small = all(isinstance(a, np.ndarray) and a.nbytes < BULKY_BYTES for a in feed.values())
+        if self._compute or self._has_bulky_outputs or not is_small:
             return super()._run(profile, feed)
-        with sessions.refusals():  # its own copies cost less than ours and a binding
+        with GPU_WORK, sessions.refusals():  # its own copies cost less than ours and a binding
             outputs = self._session.run(self._output_names, feed, self._uncaptured)
+        self._has_bulky_outputs = any(array.nbytes >= BULKY_BYTES for array in outputs)
         return dict(zip(self._output_names, outputs, strict=True))
 
     def _bind(self, bind: Any, tensors: Tensors) -> None:
@@ -112,6 +125,22 @@ class CudaSession(GpuSession):
             self._session.run_with_iobinding(binding, options)
 
     def _enqueue(self, profile: int, feed: Tensors) -> dict[str, DeviceArray]:
+        if (compute := self._compute) is None:
+            self.stream.wait()  # its own streams do not know of our uploads
+            return self._run_bound(feed)
+
+        def run() -> dict[str, DeviceArray]:
+            """Its outputs lie where another session's graph may keep its scratch."""
+            outputs = {}
+            for name, array in self._run_bound(feed).items():
+                outputs[name] = self._outputs.get(name, array.shape, array.dtype)
+                compute.stream.copy(array, outputs[name])
+            self._binding.clear_binding_outputs()
+            return outputs
+
+        return compute.call(run, self.stream)
+
+    def _run_bound(self, feed: Tensors) -> dict[str, DeviceArray]:
         binding, declared = self._binding, self.spec.signature.outputs
         self._bind(binding.bind_input, feed)
         for name, array in feed.items():
@@ -135,16 +164,16 @@ class CudaSession(GpuSession):
         binding = self._session.io_binding()
         self._bind(binding.bind_input, inputs)
         self._bind(binding.bind_output, outputs)
-        options = _run_options(self.captured_graphs + 1)
-        self._execute(binding, options)
-        return Replay(inputs, outputs, lambda: self._execute(binding, options))
+        assert self._compute
+        launch = self._compute.graph(lambda options: self._execute(binding, options))
+        return Replay(inputs, outputs, lambda: launch(self.stream))
 
     def layers(self, feed: Arrays) -> list[Layer]:
         return sessions.layers(self._session, lambda: self.run(feed))
 
     def _close(self) -> None:
         super()._close()
-        self._binding = self._session = None
+        self._binding = self._session = self._compute = None
 
 
 class OrtCuda(sessions.OrtBackend):
@@ -172,7 +201,8 @@ class OrtCuda(sessions.OrtBackend):
 
     def load(self, spec: EngineSpec) -> Session:
         self._preload()
-        return CudaSession(spec)
+        with GPU_WORK:
+            return CudaSession(spec)
 
 
 def create(name: str) -> Backend:

@@ -65,7 +65,7 @@ _SWITCHES = {
     ),
     "do_copy_in_default_stream": choice("copy_in_default_stream", "on off", "Copy on that stream."),
     "use_ep_level_unified_stream": choice(
-        "unified_stream", "off on", "One stream for all threads. Only Triton can have more."
+        "unified_stream", "off on", "One stream for all threads."
     ),
 }
 _KERNELS = Offer(thorough=tuple(_ATTENTION)[:6], when={"fused_attention": ("on", "packed")})

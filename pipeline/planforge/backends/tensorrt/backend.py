@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from planforge.backends.cuda import cuda_api
+from planforge.backends.cuda.capture_lock import GPU_WORK
 from planforge.backends.cuda.gpu_session import gpu_platform
 from planforge.backends.hardware import toolkit_versions
 from planforge.backends.protocol import (
@@ -82,7 +83,8 @@ class TensorRt:
         return trtexec_command.command(self._library, request)
 
     def load(self, spec: EngineSpec) -> Session:
-        return PlanSession(self._library, spec)
+        with GPU_WORK:
+            return PlanSession(self._library, spec)
 
 
 def create(name: str) -> Backend:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from planforge.backends.cuda import cuda_api
+from planforge.backends.cuda.capture_lock import GPU_WORK
 from planforge.backends.cuda.cuda_api import DeviceArray
 from planforge.backends.cuda.gpu_session import GpuSession, Replay, Tensors
 from planforge.backends.protocol import PLAN_FILE, EngineSpec, Layer, Refused
@@ -53,7 +54,6 @@ class PlanSession(GpuSession):
         names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
         kinds = {name: self._engine.get_tensor_dtype(name).name for name in names}
         self._dtypes = {name: np.dtype(NUMPY_TYPES[k]) for name, k in kinds.items()}
-        self._rtx_config = self._configure_rtx() if library.is_rtx else None
         self._real_inputs = [
             replace(one, dtype=self._dtypes[one.name].name) for one in spec.signature.inputs
         ]
@@ -66,25 +66,27 @@ class PlanSession(GpuSession):
     def _start(self) -> None:
         size = 0 if self._library.is_rtx else compat.scratch_size(self._engine)
         self._scratch = cuda_api.Memory(size)
+        self._rtx_config = self._configure_rtx() if self._library.is_rtx else None
         self._contexts: dict[int, Any] = {}
-        self._outputs = cuda_api.Buffers()
         self._late: dict[str, Any] = {}
         self._last_bound: tuple[object, dict[str, DeviceArray]] = (None, {})
 
     def device_memory(self) -> int:
         """Weights and activations. Unlike the driver's count, other processes cannot disturb it."""
-        return self._plan_size + compat.scratch_size(self._engine)
+        return self._plan_size + compat.scratch_size(self._engine) * len(self._family())
 
     def refitter(self, validate: bool, threads: int | None, guard: Any) -> refit.Refitter:
         if self._knobs["refittable"] != "on":  # a stripped plan would take only its own values
             raise Refused(refit.NOT_REFITTABLE)
 
         def on_device(action: Callable[[], None]) -> None:
-            self.device.activate()
-            self._replays.clear()  # a graph may have a small weight among its kernels' arguments
-            self._contexts.clear()
-            self._late.clear()
-            action()
+            with GPU_WORK:
+                self.device.activate()
+                for session in self._family():
+                    session._replays.clear()  # a small weight may be among a kernel's arguments
+                    session._contexts.clear()
+                    session._late.clear()
+                action()
 
         self.device.activate()
         return refit.Refitter(
@@ -93,6 +95,7 @@ class PlanSession(GpuSession):
             validate,
             threads,
             lambda action: guard(lambda: on_device(action)),
+            [session.stream for session in self._family()],
         )
 
     def layers(self, feed: Arrays) -> list[Layer]:
@@ -171,7 +174,8 @@ class PlanSession(GpuSession):
 
     def _enqueue(self, profile: int, feed: Tensors) -> dict[str, DeviceArray]:
         if profile not in self._contexts:
-            self._contexts[profile], self._last_bound = self._new_context(profile), (None, {})
+            with GPU_WORK.alone():  # it changes the engine, which other threads are running
+                self._contexts[profile], self._last_bound = self._new_context(profile), (None, {})
         # A shape tensor is on the host, and its values count too.
         placed = [(a.pointer, a.shape) for a in feed.values() if isinstance(a, DeviceArray)]
         if self._late or self._on_host or self._last_bound[0] != (profile, placed):
@@ -201,6 +205,6 @@ class PlanSession(GpuSession):
         super()._close()
         self._contexts.clear()
         self._late.clear()
-        self._outputs, self._last_bound = cuda_api.Buffers(), (None, {})
+        self._last_bound = (None, {})
         self._scratch = cuda_api.Memory(0)
         self._rtx_config = self._engine = None

@@ -1,7 +1,7 @@
 """New weights for a built engine."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +29,13 @@ class Refitter:
         validate: bool = True,
         threads: int | None = None,
         guard: Callable[[Callable[[], None]], None] = lambda refit: refit(),
+        readers: Sequence[cuda_api.Stream] = (),
     ) -> None:
         if not engine.refittable:
             raise Refused(NOT_REFITTABLE)
         library.errors.clear()
         self._library, self._trt, self._guard = library, library.trt, guard
+        self._readers = readers  # the streams that run the engine
         with library.refusing("could not start its refitter"):
             self._refitter = library.trt.Refitter(engine, library.logger)
         self._staged: dict[object, object] = {}  # TensorRT reads them only during the refit
@@ -120,6 +122,8 @@ class Refitter:
                 else refitter.refit_cuda_engine_async(stream)
             ):
                 raise self._library.refusal("could not refit the engine")
+            for reader in self._readers if stream is not None else ():
+                reader.follow(cuda_api.Stream(stream))
 
         self._guard(refit)
 
