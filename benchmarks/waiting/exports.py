@@ -15,6 +15,11 @@ MODELS = {
     ),
     "resnet50": ("microsoft/resnet-50", "AutoModelForImageClassification", "logits"),
     "vit": ("google/vit-base-patch16-224", "AutoModelForImageClassification", "logits"),
+    "reranker": (
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        "AutoModelForSequenceClassification",
+        "logits",
+    ),
     "bert": ("google-bert/bert-base-uncased", "AutoModel", "last_hidden_state"),
 }
 

@@ -34,7 +34,10 @@ def test_run_takes_what_it_did_and_fp16_too(narrowed):
     x = graphs.normal(5, 16)
     with planforge.load(narrowed.release) as engine:
         found = engine.run({"x": x})["y"]
-        np.testing.assert_array_equal(engine.run({"x": x.astype(np.float16)})["y"], found)
+        pinned = engine.host_arrays({"x": x.shape})
+        pinned["x"][...] = x
+        assert pinned["x"].dtype == np.float16
+        np.testing.assert_array_equal(engine.run(pinned)["y"], found)
         with pytest.raises(PlanforgeError, match="'x' has a value beyond 65504"):
             engine.run({"x": x * 1e6})
     np.testing.assert_allclose(found, graphs.run(graphs.mlp(), {"x": x})["y"], 0.01, 0.01)

@@ -127,8 +127,3 @@ def toolkit_versions() -> dict[str, str]:
                 parts.append(str(number.value))
             versions["cudnn"] = ".".join(parts)
     return versions
-
-
-def has_gpu() -> bool:
-    """Even one whose driver does not answer, which is when a user most needs to be told."""
-    return driver_version() != "unknown" or os.path.exists("/dev/nvidiactl")

@@ -57,6 +57,11 @@ def describe(worker: Worker, device: int) -> BackendInfo:
     return replace(info, knobs=(*registry.knobs(info.dialect), *info.knobs))
 
 
+def has_gpu() -> bool:
+    """Even one whose driver does not answer, which is when a user most needs to be told."""
+    return hardware.driver_version() != "unknown" or os.path.exists("/dev/nvidiactl")
+
+
 class Prober:
     """Probes take seconds, so each is remembered until the machine or the installation changes."""
 
@@ -72,7 +77,7 @@ class Prober:
         for name in BACKENDS if settings.name == "auto" else [settings.name]:
             found = self._probe(name, settings, settings.devices[0])
             if not found.problem:
-                if settings.prefix or hardware.has_gpu():
+                if settings.prefix or has_gpu():
                     self._explain(passed_over)
                 return replace(found, problem=self._odd_device(found, settings))
             passed_over.append(found)

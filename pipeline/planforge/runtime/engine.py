@@ -72,7 +72,8 @@ class Engine:
             raise PlanforgeError(
                 f"`host_arrays` takes the shapes by name. Call host_arrays({{{example}}})."
             )
-        specs, arrays = {spec.name: spec for spec in self._manifest.inputs}, {}
+        built = {spec.name: spec for spec in self._session.spec.as_built().signature.inputs}
+        specs, arrays = {spec.name: built[spec.name] for spec in self._manifest.inputs}, {}
         for name, shape in shapes.items():
             if name not in specs:
                 raise PlanforgeError(f"there is no input {name!r}. Fix: {choices(name, specs)}")

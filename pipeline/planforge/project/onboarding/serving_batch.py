@@ -1,8 +1,8 @@
 """The batch sizes to propose for samples_per_second."""
 
-from planforge.backends import hardware
 from planforge.backends.registry import BACKENDS
 from planforge.config.schema import Settings
+from planforge.project.backend_probe import has_gpu
 from planforge.project.onboarding.size_ranges import BATCH_GUESS, Proposed
 from planforge.shapes.dimensions import Slot
 
@@ -13,7 +13,7 @@ def for_serving(ranges: dict[Slot, Proposed], settings: Settings) -> dict[Slot, 
     """One engine serves every size. Its kernels suit the largest, where throughput is highest."""
     backend = BACKENDS.get(settings.backend.name)
     is_remote = bool(settings.backend.prefix)
-    on_gpu = backend.dialect.on_gpu if backend else is_remote or hardware.has_gpu()
+    on_gpu = backend.dialect.on_gpu if backend else is_remote or has_gpu()
     if not (settings.tune.objective.is_serving and on_gpu):
         return ranges
     why = "the search picks the batch size to serve from these"
