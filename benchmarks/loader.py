@@ -1,54 +1,61 @@
-"""`planforge.load(DIR).run` beside the runtime's own call, host to host, at batch 32.
+"""What an application sees of a release: a call's time, samples a second, and memory.
 
 python benchmarks/loader.py DIR, with the Python that has the release's runtime.
+The inputs are the release's stored sample, repeated to the first profile's `opt` shapes.
 """
 
+import argparse
+import itertools
 import random
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "pipeline"))
 
 import planforge
+from planforge.backends.protocol import Session
 from planforge.io.frames import Arrays
-from planforge.search.comparison import speedup
+from planforge.runtime import recorded_sample
+from planforge.runtime.verify import verify
+
+Call = Callable[[], object]
 
 
-def onnx_runtime_call(session: Any, feed: Arrays) -> Callable[[], object]:
-    import onnxruntime
-
-    options = onnxruntime.RunOptions()
-    options.add_run_config_entry("gpu_graph_id", "-1")
-    return lambda: session._session.run(None, feed, options)
+def gpu_of(engine: planforge.Engine) -> Session | None:
+    session = getattr(engine._session, "_engine", engine._session)  # if it is packed
+    return session if hasattr(session, "stream") else None
 
 
-def tensorrt_call(session: Any, feed: Arrays) -> Callable[[], object]:
-    """Buffers and shapes are set once, which is the least that any caller can do."""
+def pinned_copy(engine: planforge.Engine, feed: Arrays) -> Arrays:
+    pinned = engine.host_arrays({name: array.shape for name, array in feed.items()})
+    for name, array in feed.items():
+        pinned[name][...] = array
+    return pinned
+
+
+def upload(feed: Arrays) -> Call:
+    """The driver's own copy of each input, and nothing else."""
     from planforge.backends.cuda import cuda_api
 
-    feed, stream = session._narrow(feed), session.stream
-    inputs, context = session._place(feed, cuda_api.Buffers()), session._new_context(0)
-    outputs = session._bind(context, inputs, cuda_api.Buffers())
+    stream, buffers = cuda_api.Stream(), cuda_api.Buffers()
+    pairs = [(array, buffers.get(name, array.shape, array.dtype)) for name, array in feed.items()]
 
-    def call() -> object:
-        for name, array in feed.items():
-            stream.copy(array, inputs[name])
-        context.execute_async_v3(stream.handle)
-        results = [stream.download(array) for array in outputs.values()]
+    def call() -> None:
+        for array, target in pairs:
+            stream.copy(array, target)
         stream.wait()
-        return results
 
     return call
 
 
-def median_ms(call: Callable[[], object]) -> float:
-    times, end = [], time.perf_counter() + 0.05
+def median_ms(call: Call, seconds: float) -> float:
+    times, end = [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
         call()
@@ -56,24 +63,113 @@ def median_ms(call: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def main(release: str) -> None:
-    engine = planforge.load(release, max_cuda_graphs=0)  # a graph would flatter planforge
-    manifest, session = engine.manifest, engine._session
-    shapes = manifest["profiles"][0]["shapes"]
-    feed = {
-        s["name"]: np.ones((32, *shapes[s["name"]]["opt"][1:]), s["dtype"])
-        for s in manifest["inputs"]
+def latency(engine: planforge.Engine, feed: Arrays, seconds: float) -> None:
+    pinned, on_gpu = pinned_copy(engine, feed), gpu_of(engine)
+    calls = {
+        "device time": engine._session.stage(feed),
+        "run from pinned arrays": lambda: engine.run(pinned),
+        "run from ordinary arrays": lambda: engine.run(feed),
     }
-    make = tensorrt_call if "tensorrt" in manifest["backend"]["name"] else onnx_runtime_call
-    calls = {"own": make(session, feed), "planforge": lambda: engine.run(feed)}
+    if on_gpu:
+        calls["run from pinned arrays, on_device"] = lambda: engine.run(pinned, on_device=True)
+        calls |= {"plain upload": upload(feed), "pinned upload": upload(pinned)}
+    for call in calls.values():
+        call()
     rounds = {name: [] for name in calls}
-    for _ in range(30):
-        for name in random.sample(list(calls), 2):
-            rounds[name].append(median_ms(calls[name]))
-    ratio = speedup(rounds["planforge"], rounds["own"])
-    print(", ".join(f"{name}: {statistics.median(ms):.3f} ms" for name, ms in rounds.items()))
-    print(f"overhead {ratio.value - 1:+.1%} ({ratio.low - 1:+.1%} to {ratio.high - 1:+.1%})")
+    for _ in range(10):
+        for name in random.sample(list(calls), len(calls)):
+            rounds[name].append(median_ms(calls[name], seconds / 10 / len(calls)))
+    ms = {name: statistics.median(times) for name, times in rounds.items()}
+    for name, times in rounds.items():
+        print(f"{name}: {ms[name]:.3f} ms ({min(times):.3f} to {max(times):.3f})")
+    print(f"pinned / device time: {ms['run from pinned arrays'] / ms['device time']:.3f}")
+    if on_gpu:
+        ratio = ms["run from ordinary arrays"] / (ms["device time"] + ms["plain upload"])
+        print(f"ordinary / (device time + plain upload): {ratio:.3f}")
+
+
+def throughput(engine: planforge.Engine, feeds: list[Arrays], seconds: float) -> str:
+    """A thread for each feed makes one call after another."""
+
+    def caller(feed: Arrays, end: float) -> list[float]:
+        marks = [time.perf_counter()]
+        while len(marks) < 3 or marks[-1] < end:
+            engine.run(feed)
+            marks.append(time.perf_counter())
+        return np.diff(marks).tolist()
+
+    with ThreadPoolExecutor(len(feeds)) as pool:
+        for length in (0, seconds / 5, seconds):  # the first two warm every stream up
+            start = time.perf_counter()
+            times = np.concatenate([*pool.map(caller, feeds, itertools.repeat(start + length))])
+        rate = len(times) * len(next(iter(feeds[0].values()))) / (time.perf_counter() - start)
+    return f"{rate:,.0f} samples/s, p99 {np.percentile(times, 99) * 1000:.2f} ms"
+
+
+def memory(engine: planforge.Engine, feed: Arrays, calls: int, threads: int) -> None:
+    """On a GPU, every other call leaves its outputs there. The GPU's figure counts all users."""
+    gpu, status = gpu_of(engine), Path("/proc/self/status")
+
+    def used_after(count: int) -> np.ndarray:
+        def caller(first: int) -> None:
+            for call in range(first, count, threads):
+                engine.run(feed, on_device=bool(gpu and call // threads % 2))
+
+        list(pool.map(caller, range(threads)))
+        resident = int(status.read_text().split("VmRSS:")[1].split()[0]) * 1024
+        return np.array([resident, -gpu.device.free_memory if gpu else 0]) / 2**20
+
+    with ThreadPoolExecutor(threads) as pool:
+        before = used_after(min(calls, 400))
+        host, device = used_after(calls) - before
+    print(f"growth over {calls:,} calls: host {host:+.1f} MiB, GPU {device:+.1f} MiB")
+
+
+def measure(
+    load: Callable[[int], planforge.Engine], feed: Arrays, seconds: float, threads: int, calls: int
+) -> None:
+    for streams in (1, 2):
+        with load(streams) as engine:
+            if streams == 1:
+                latency(engine, feed, 3 * seconds)
+            pinned = [pinned_copy(engine, feed) for _ in range(threads)]
+            for kind, feeds in {"pinned": pinned, "ordinary": [feed] * threads}.items():
+                figures = throughput(engine, feeds, seconds)
+                print(f"streams={streams}, {threads} threads, {kind} arrays: {figures}", flush=True)
+            if streams == 2:
+                memory(engine, pinned[0], calls, threads)
+
+
+def typical_feed(release: Path, batch: int | None) -> Arrays:
+    profile, feed = verify(release).profiles[0], {}
+    for name, array in recorded_sample.read(release)[0].items():
+        shape = profile.shapes[name].opt
+        if batch and profile.shapes[name].min[:1] != profile.shapes[name].max[:1]:
+            shape = (batch, *shape[1:])
+        feed[name] = array[
+            np.ix_(*(np.arange(n) % had for n, had in zip(shape, array.shape, strict=True)))
+        ]
+    if not feed:
+        sys.exit(f"{release} holds no sample to run.")
+    return {name: np.array(array, order="C") for name, array in feed.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("release", type=Path)
+    parser.add_argument("--batch", type=int, help="instead of the profile's")
+    parser.add_argument("--seconds", type=float, default=1, help="for each throughput figure")
+    parser.add_argument("--threads", type=int, default=4)
+    parser.add_argument("--calls", type=int, default=100_000, help="over which memory is watched")
+    given = parser.parse_args()
+    feed = typical_feed(given.release, given.batch)
+    print(", ".join(f"{name} {array.dtype}{list(array.shape)}" for name, array in feed.items()))
+
+    def load(streams: int) -> planforge.Engine:
+        return planforge.load(given.release, streams=streams)
+
+    measure(load, feed, given.seconds, given.threads, given.calls)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

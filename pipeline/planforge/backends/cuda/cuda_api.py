@@ -32,19 +32,19 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 
 def _free_with(owner: object, free: Callable[[Any], object], handle: Any, *kept: object) -> None:
-    context = _checked(driver.cuCtxGetCurrent())
-    weakref.finalize(owner, _free, os.getpid(), context, free, handle, kept).atexit = False
+    process, context, api = os.getpid(), _checked(driver.cuCtxGetCurrent()), driver
 
+    def finalize(_: object) -> None:
+        """The collector calls this on any thread, even during a capture, and in forked children."""
+        if process == os.getpid():
+            relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            mode = api.cuThreadExchangeStreamCaptureMode(relaxed)[1]
+            api.cuCtxPushCurrent(context)
+            free(handle)
+            api.cuCtxPopCurrent()
+            api.cuThreadExchangeStreamCaptureMode(relaxed if mode is None else mode)
 
-def _free(process: int, context: Any, free: Callable[[Any], object], handle: Any, _: Any) -> None:
-    """The collector calls this on any thread, even in the middle of a capture, or in a child."""
-    if process == os.getpid():
-        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        mode = driver.cuThreadExchangeStreamCaptureMode(relaxed)[1]
-        driver.cuCtxPushCurrent(context)
-        free(handle)
-        driver.cuCtxPopCurrent()
-        driver.cuThreadExchangeStreamCaptureMode(relaxed if mode is None else mode)
+    weakref.finalize(owner, finalize, kept).atexit = False
 
 
 def _start() -> None:

@@ -1,0 +1,168 @@
+"""Calls that overlap on a GPU: on a simulated one everywhere, and on a real one if there is one."""
+
+import json
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import planforge
+from planforge.backends.cuda import cuda_api, device_arrays, pinned_memory, uploader
+from planforge.backends.onnxruntime import cuda_provider, sessions
+from planforge.backends.protocol import EngineSpec
+from planforge.backends.tensorrt.library import Library
+from planforge.io import records
+from planforge.shapes.profile import Profile, Range
+from planforge.shapes.settings import DimRange, ProfileSettings
+from planforge.shapes.signature import Signature, TensorSpec
+from support import graphs, overlap_cases, runtimes, simulated_gpu
+from support.overlap_cases import MOST_ROWS, WIDTH, numbers
+from support.projects import command
+
+SIGNATURE = Signature(*((TensorSpec(name, "float32", ("N", WIDTH)),) for name in "xy"))
+PROFILES = (Profile("main", {"x": Range((1, WIDTH), (2, WIDTH), (MOST_ROWS, WIDTH))}),)
+ROUTES = [("ort_cuda", "off"), ("ort_cuda", "on"), ("tensorrt", "off"), ("tensorrt", "on")]
+every_route = pytest.mark.parametrize("route", ROUTES, ids="-".join)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    driver = simulated_gpu.Driver()
+    monkeypatch.setattr(cuda_api, "driver", driver)
+    monkeypatch.setattr(cuda_api, "_idle_streams", {})
+    monkeypatch.setattr(cuda_api, "_started_in", None)
+    monkeypatch.setattr(cuda_api, "_thread", threading.local())
+    monkeypatch.setattr(uploader, "HELPERS", 2)
+    yield driver
+    assert driver.faults == []
+
+
+@pytest.fixture
+def route():
+    return ROUTES[-1]
+
+
+@pytest.fixture
+def engine(gpu, route, monkeypatch, tmp_path):
+    (backend, graph), size, loaded = route, MOST_ROWS * WIDTH * 4, []
+
+    def session(spec, options, provider, skipped):
+        loaded.append(simulated_gpu.OrtSession(gpu, provider[1], size))
+        return loaded[-1]
+
+    def deserialize(library, *_):
+        monkeypatch.setattr(library, "is_rtx", False)  # its bindings stand in for TensorRT's
+        loaded.append(simulated_gpu.plan(gpu, size))
+        return None, loaded[-1]
+
+    monkeypatch.setattr(sessions, "create_session", session)
+    monkeypatch.setattr(cuda_provider.OrtCuda, "__init__", lambda _: None)
+    monkeypatch.setattr(cuda_provider.OrtCuda, "_preload", lambda _: None)
+    monkeypatch.setattr(Library, "deserialize", deserialize)
+    if backend == "tensorrt":
+        backend = pytest.importorskip("tensorrt_rtx").__name__
+        monkeypatch.setattr(overlap_cases.open_backend(backend)._library, "is_rtx", False)
+    spec = EngineSpec(str(tmp_path), SIGNATURE, PROFILES, {"cuda_graph": graph}, max_cuda_graphs=3)
+    with overlap_cases.open_engine(backend, spec, streams=3) as opened:
+        yield opened
+    [weights] = loaded
+    assert getattr(weights, "thread_count", 0) <= 2
+
+
+@every_route
+def test_on_a_simulated_gpu(engine, gpu):
+    for case in overlap_cases.CASES:
+        case(engine)
+    assert gpu.pinned == {}
+
+
+@every_route
+def test_steady_calls_allocate_nothing(engine, gpu):
+    def calls():
+        for rows in (1, 600, 2) * 18:
+            engine.run({"x": numbers(rows, 0)})
+            engine.run({"x": numbers(rows, 0)}, on_device=True)
+        return gpu.allocations
+
+    calls()
+    assert calls() == calls()
+
+
+def test_a_dropped_output_is_left_alone_while_a_kernel_may_read_it(engine, gpu):
+    stream, x = cuda_api.Stream(), numbers(2, 0)
+    gpu.stalled = stream.handle
+    output = engine.run({"x": x}, on_device=True)["y"]
+    assert output.__dlpack_device__() == (2, 0)
+    read = stream.download(device_arrays.view(output, stream.handle))
+    del output
+    for _ in range(40):
+        engine.run({"x": x + 1}, on_device=True)
+    stream.wait()
+    np.testing.assert_array_equal(read, 2 * x + 1)
+
+
+def test_a_device_output_is_not_mistaken_for_the_hosts(engine):
+    output = engine.run({"x": numbers(2, 0)}, on_device=True)["y"]
+    with pytest.raises(TypeError, match="without `on_device`"):
+        np.asarray(output)
+    with pytest.raises((BufferError, RuntimeError), match="device"):
+        np.from_dlpack(output)
+
+
+def test_kept_outputs_pin_only_so_much(engine, gpu, monkeypatch):
+    monkeypatch.setattr(pinned_memory, "_POOL_BYTES", 1 << 21)
+    kept = [engine.run({"x": numbers(600, seed)})["y"] for seed in range(12)]
+    assert [gpu.is_pinned(y.ctypes.data) for y in kept] == [True] * 8 + [False] * 4
+    for seed, y in enumerate(kept):
+        np.testing.assert_array_equal(y, 2 * numbers(600, seed) + 1)
+
+
+def test_where_nothing_can_be_pinned_only_host_arrays_fails(engine, gpu):
+    gpu.cuMemHostRegister = lambda *_: (simulated_gpu.INVALID,)
+    overlap_cases.the_loading_thread_runs_too(engine)
+    with pytest.raises(planforge.PlanforgeError, match="cannot pin 256 bytes"):
+        engine.host_arrays({"x": (1, WIDTH)})
+
+
+def test_a_refit_drops_the_graphs_of_every_stream(engine, monkeypatch):
+    first, *others = family = engine._session._family()
+    for session in family:
+        session.run({"x": numbers(1, 0)})
+    first._knobs["refittable"] = "on"
+    monkeypatch.setattr("planforge.backends.tensorrt.refit.Refitter", lambda *given: given[4])
+    assert [session.captured_graphs for session in others] == [1, 1]
+    engine.refitter()(list)
+    assert [session.captured_graphs for session in family] == [0, 0, 0]
+
+
+@every_route
+def test_staged_calls_run_on_other_threads(engine):
+    calls = [one.stage({"x": numbers(2, 0)}, ["x"]) for one in engine._session._family()]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda call: [call() for _ in range(5)], calls))
+    overlap_cases.the_loading_thread_runs_too(engine)
+
+
+@pytest.mark.parametrize("backend", runtimes.GPU)
+def test_on_a_real_gpu(bench):
+    runtimes.require(bench.backend)
+    text = f"""g (float[N,{WIDTH}] x) => (float[N,{WIDTH}] y) {{
+        h = MatMul(x, twice)
+        r = Relu(h)
+        same = MatMul(r, identity)
+        y = Add(same, one)
+    }}"""
+    identity = np.eye(WIDTH, dtype=np.float32)
+    model = graphs.model(text, twice=2 * identity, identity=identity, one=identity.sum(0))
+    profiles = {"main": ProfileSettings(dims={"N": DimRange(1, 600, MOST_ROWS)})}
+    spec = bench.build(
+        model, profiles, {} if "ort" in bench.backend[:3] else {"optimization_level": "0"}
+    )
+    python = runtimes.python_for(bench.backend) or sys.executable
+    arguments = ("-m", "support.overlap_cases", bench.backend, json.dumps(records.plain(spec)))
+    source = str(Path(planforge.__file__).parents[1])
+    printed = command(Path(__file__).parents[1], python, *arguments, PYTHONPATH=source).stdout
+    assert len(printed.splitlines()) >= 2 * len(overlap_cases.CASES)
