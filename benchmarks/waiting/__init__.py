@@ -1,0 +1,1 @@
+"""The workloads, and their way from an ONNX file to a release."""
