@@ -1,48 +1,50 @@
 """Builds workloads, times them beside their baselines, and updates the tables of the docs."""
 
 import argparse
+import json
 from pathlib import Path
 
-from . import measuring, results, workloads
-from .workloads import CPU, GPU, WORKLOADS
+from benchmarks.waiting import building, waits
+from benchmarks.waiting.workloads import CPU, GPU, WORKLOADS
 
-_HERE = Path(__file__).parent
+from . import measuring, results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--backend", nargs="+", choices=GPU + CPU, default=[])
-    parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--data", type=Path, help="holds imagenet-1000/ and sst2/dev.tsv")
-    parser.add_argument("--work", type=Path, help="for the projects; not in a git repository")
-    parser.add_argument("--python", help="the interpreter that has TensorRT")
-    parser.add_argument("--trials", type=int, help="instead of the default budget")
+    parser.add_argument("--workload", nargs="+", choices=WORKLOADS)
+    building.add_options(parser)
+    parser.add_argument(
+        "--builds", type=int, choices=(1, 2, 3), default=3, help="of TensorRT's FP16"
+    )
+    parser.add_argument("--results", type=Path, default=results.FILE)
     parser.add_argument("--merge", nargs="+", type=Path, default=[], help="results from elsewhere")
     options = parser.parse_args()
-    chosen = [
-        (b, n) for b in options.backend for n in options.workload if b in WORKLOADS[n].backends
-    ]
-    if not (chosen or options.merge):
-        parser.error("name a --backend that has these workloads, or results to --merge")
-    if chosen and not (options.data and options.work):
-        parser.error("building needs --data and --work")
+    names = options.workload or WORKLOADS
+    chosen = [(b, n) for b in options.backend for n in names if b in WORKLOADS[n].backends]
+    for name in set(options.workload or ()) - {name for _, name in chosen}:
+        parser.error(f"{name} needs --backend {' or '.join(WORKLOADS[name].backends)}")
+    if not (options.data and options.models and options.work if chosen else options.merge):
+        parser.error("give --backend, --data, --models and --work, or results to --merge")
 
     def keep(new: list[results.Result]) -> None:
-        merged = results.merge(_HERE / "results.json", new)
-        results.write_tables(_HERE.parents[1] / "docs/benchmarks.md", merged)
+        results.keep(new, options.results)
+        if options.results.resolve() == results.FILE.resolve():
+            waits.keep(result.wait for result in new if result.wait)
 
     for file in options.merge:
         keep(results.read(file))
     for backend, name in chosen:
-        workload, python = WORKLOADS[name], options.python if backend == "tensorrt" else None
-        folders = options.data.resolve(), options.work.resolve()
-        values = {"backend.python": python}
-        values |= {"tune.budget.trials": options.trials} if options.trials else {}
-        project = workloads.configure(workload, backend, values, *folders)
-        workloads.build(project)
-        result = measuring.measure(project, name, workload.in_means, python)
-        print(result)
+        folder = building.folder_of(name, backend, options.work)
+        built_before = (folder / building.WAIT_FILE).exists()
+        if built_before:
+            wait = json.loads((folder / building.WAIT_FILE).read_bytes())
+        else:
+            wait = building.build(name, backend, options, folder)
+        result = measuring.measure(folder, wait, built_before, options)
         keep([result])
+        print(results.tables([result]), flush=True)
 
 
 if __name__ == "__main__":

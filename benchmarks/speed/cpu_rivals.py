@@ -1,23 +1,20 @@
 """FP32, and the recipes of ONNX Runtime's own quantizer."""
 
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
+import onnx
 from onnxruntime import quantization
+from onnxruntime.transformers import optimizer
 
 from planforge.backends.protocol import ONNX_FILE
 from planforge.io import folders
 from planforge.io.frames import Arrays
 
-from .race import Contender, Race
+from .race import Race, Rivals
 
 _SEVEN_BITS = {"per_channel": True, "reduce_range": True}
-_UNSIGNED = {"activation_type": quantization.QuantType.QUInt8}
-RECIPES = {
-    "`quantize_dynamic`": {},
-    "`quantize_dynamic`, per channel": _SEVEN_BITS,
-    "`quantize_static`": {},
-    "`quantize_static`, per channel": _SEVEN_BITS | _UNSIGNED,
-}
 
 
 class _Reader(quantization.CalibrationDataReader):
@@ -28,24 +25,37 @@ class _Reader(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def rivals(race: Race) -> dict[str, Contender]:
-    export = race.workspace.export("main")
-    found = {"FP32": race.in_worker(export.graph, {})}
+def rivals(race: Race) -> Rivals:
+    attends = "attention" in race.workspace.export("main").facts().traits
+
+    def static(source: Path, target: Path, **options: object) -> None:
+        reader = _Reader(batch.feed for batch in race.batches("calibration"))
+        quantization.quantize_static(source, target, reader, **options)
+
     # A convolution fuses only if what follows it is quantized too. Attention is better left alone.
-    convolves = "conv" in export.facts().traits and "attention" not in export.facts().traits
-    chosen = ["MatMul", "Gemm", *["Conv", "Add", "Relu", "MaxPool"] * convolves]
-    for number, (name, options) in enumerate(RECIPES.items()):
+    chosen = ["MatMul", "Gemm", *["Conv", "Add", "Relu", "MaxPool"] * (not attends)]
+    careful = {"activation_type": quantization.QuantType.QUInt8, "op_types_to_quantize": chosen}
+    recipes = {
+        "`quantize_dynamic`": quantization.quantize_dynamic,
+        "`quantize_dynamic`, per channel": partial(quantization.quantize_dynamic, **_SEVEN_BITS),
+        "`quantize_static`": static,
+        "`quantize_static`, per channel": partial(static, **_SEVEN_BITS, **careful),
+    }
+    if attends:
+        recipes["`optimize_model`, `quantize_dynamic`, per channel"] = _fused_then_dynamic
+    found = {"FP32": [race.in_worker(race.model.parent, {})]}
+    for number, (name, write) in enumerate(recipes.items()):
         folder = race.scratch / f"recipe-{number}"
         if not folder.exists():
-            with folders.atomic(folder) as partial:
-                files = (export.graph / ONNX_FILE, partial / ONNX_FILE)
-                if "dynamic" in name:
-                    quantization.quantize_dynamic(*files, **options)
-                else:
-                    reader = _Reader(batch.feed for batch in race.batches("calibration"))
-                    ops = chosen if options else None
-                    quantization.quantize_static(
-                        *files, reader, op_types_to_quantize=ops, **options
-                    )
-        found[name] = race.in_worker(folder, {})
+            with folders.atomic(folder) as unfinished:
+                # The quantizer leaves files of its own beside its source.
+                folders.link_file(race.model, unfinished / "source.onnx")
+                write(unfinished / "source.onnx", unfinished / ONNX_FILE)
+        found[name] = [race.in_worker(folder, {})]
     return found
+
+
+def _fused_then_dynamic(source: Path, target: Path) -> None:
+    fused = optimizer.optimize_model(str(source), opt_level=0).model
+    untyped = {"DefaultTensorType": onnx.TensorProto.FLOAT}  # the results of the fused ops
+    quantization.quantize_dynamic(fused, target, extra_options=untyped, **_SEVEN_BITS)

@@ -1,81 +1,80 @@
 """One built project beside its backend's baselines."""
 
+import argparse
 import statistics
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from planforge.project.composing import Project
+from benchmarks.waiting.building import Wait
+from benchmarks.waiting.exports import exported
+from benchmarks.waiting.workloads import WORKLOADS
+
 from planforge.project.workspace import Workspace
 from planforge.runtime.engine import engine_spec
 from planforge.runtime.verify import verify
 from planforge.search.comparison import speedup
-from planforge.tuning.trials.results import read_trials
 from planforge.workers.client import Worker
 
-from .race import Contender, Race
-from .results import Result, Rival
+from .race import Contender, Race, Rivals
+from .results import Entry, Result
+
+_RELEASE = "release"
 
 
-def measure(project: Path, workload: str, in_means: bool, python: str | None) -> Result:
-    workspace = Workspace(project)
+def measure(folder: Path, wait: Wait, built_before: bool, options: argparse.Namespace) -> Result:
+    workspace, name = Workspace(folder / "project"), wait["workload"]
     release = workspace.release("main")
-    manifest, trials = verify(release), read_trials(release / "trials.jsonl")
+    manifest = verify(release)
     backend = manifest.backend
-    scratch = project / "baselines" / f"{backend.name}-{workload}"
-    scratch.mkdir(parents=True, exist_ok=True)
-    with Worker(backend.name, python) as worker:
-        race = Race(workspace, engine_spec(manifest, release, 0), worker, scratch)
+    model = exported(WORKLOADS[name].model, options.models.resolve()) / "model.onnx"
+    (folder / "baselines").mkdir(exist_ok=True)
+    with Worker(backend.name, options.python if backend.name == "tensorrt" else None) as worker:
+        spec = engine_spec(manifest, release, 0)
+        race = Race(name, model, workspace, spec, worker, folder / "baselines")
         with race.stack:
-            rivals = _rivals(backend.name, race, python)
-            everyone = {"release": race.in_worker(release, manifest.knobs), **rivals}
-            rounds = race.rounds(everyone)
-            accuracy = {name: race.accuracy(contender) for name, contender in everyone.items()}
-    latency = {name: statistics.geometric_mean(times) for name, times in rounds.items()}
+            everyone = _rivals(backend.name, race, options) | {_RELEASE: [race.release("main")]}
+            builds = {(n, i): one for n, own in everyone.items() for i, one in enumerate(own)}
+            rounds = race.rounds(builds)
+
+            def entry(name: str, own: list[Contender]) -> Entry:
+                times = [statistics.geometric_mean(rounds[name, i]) for i in range(len(own))]
+                best = times.index(min(times))
+                ratio = speedup(rounds[name, best], rounds[_RELEASE, 0])
+                if (accuracy := race.accuracy(own[best])) is not None:
+                    return Entry(name, tuple(times), ratio, accuracy)
+                found = race.agreement(own[best])
+                return Entry(name, tuple(times), ratio, found.value, found.metric, found.passed)
+
+            *rivals, ours = (entry(name, own) for name, own in everyone.items())
     return Result(
         backend.name,
-        workload,
-        in_means,
-        backend.device,
+        name,
+        backend.device + ("" if backend.compute_capability else _integer_instructions()),
         backend.versions,
         manifest.changes,
-        len(trials),
-        sum(trial.seconds for trial in trials),
-        latency["release"],
-        accuracy["release"],
+        ours,
         race.accuracy(None),
-        _matrix_share(race, latency["release"]) if backend.compute_capability else None,
-        tuple(
-            Rival(name, latency[name], speedup(rounds[name], rounds["release"]), accuracy[name])
-            for name in rivals
-        ),
+        tuple(rivals),
+        wait,
+        built_before,
     )
 
 
-def _rivals(backend: str, race: Race, python: str | None) -> dict[str, Contender]:
+def _rivals(backend: str, race: Race, options: argparse.Namespace) -> Rivals:
     """Each imports libraries that the other backends can do without."""
     if backend == "ort_cpu":
-        from . import cpu_rivals
+        from . import cpu_rivals, openvino_rivals
 
-        return cpu_rivals.rivals(race)
+        return cpu_rivals.rivals(race) | openvino_rivals.rivals(race)
     if backend == "tensorrt":
         from . import tensorrt_rivals
 
-        return tensorrt_rivals.rivals(race, python)
+        return tensorrt_rivals.rivals(race, options.python, options.builds)
     from . import cuda_rivals
 
-    return cuda_rivals.rivals(race, _module(race, attn_implementation=cuda_rivals.attention(race)))
+    return cuda_rivals.rivals(race)
 
 
-def _module(race: Race, **arguments: object) -> Any:
-    from planforge.sources import torch_models
-
-    settings = Project(race.workspace).settings("main").model
-    return torch_models.load(replace(settings, args=settings.args | arguments), Path).module
-
-
-def _matrix_share(race: Race, latency_ms: float) -> float:
-    from . import matrix_rate
-
-    operations = matrix_rate.operations(_module(race), race.workload().feeds)
-    return operations / (latency_ms / 1000) / matrix_rate.measured_rate()
+def _integer_instructions() -> str:
+    """They decide what INT8 gains, and a virtual CPU's name does not tell."""
+    info = Path("/proc/cpuinfo")
+    return ", VNNI" if info.exists() and "vnni" in info.read_text() else ""

@@ -7,19 +7,29 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
+from planforge.accuracy.gate import Gate
+from planforge.accuracy.tasks.registry import TASKS
 from planforge.backends.protocol import EngineSpec
 from planforge.data.batches import batching
 from planforge.data.sample import Sample
 from planforge.data.sets.sample_set import SampleSet
+from planforge.graph.reference import Reference
 from planforge.io.frames import Arrays
+from planforge.project.slices import ValidateSlice, read_slice
 from planforge.project.workspace import Workspace
+from planforge.runtime.engine import engine_spec
+from planforge.runtime.manifest import GateResult
+from planforge.runtime.verify import verify
 from planforge.search.comparison import interleave
 from planforge.tuning.trials import workloads
 from planforge.tuning.trials.settings import ObjectiveSettings
 from planforge.workers.client import Worker
 
-_SECONDS, _WARMUP_SECONDS, _BATCHES = 0.1, 0.02, 16
+_SECONDS, _WARMUP_SECONDS, _BATCHES = 0.05, 0.02, 16
+_SLOW_MS = 30  # from here on, a round has one batch
+_Key = TypeVar("_Key")
 Timer = Callable[[Sequence[int]], workloads.Timings]  # times the staged feeds at these positions
 
 
@@ -29,6 +39,9 @@ class Contender:
     stage: Callable[[Sequence[Arrays]], Timer]
 
 
+Rivals = dict[str, list[Contender]]  # of each one's builds, the fastest counts
+
+
 def in_this_process(
     run: Callable[[Arrays], Arrays], stage_one: Callable[[Arrays], Callable[[], object]]
 ) -> Contender:
@@ -36,8 +49,6 @@ def in_this_process(
 
     def stage(feeds: Sequence[Arrays]) -> Timer:
         calls = [stage_one(feed) for feed in feeds]
-        for call in calls * 4:  # torch.compile records its graphs on the later calls
-            call()
 
         def passes(positions: Sequence[int], seconds: float) -> Iterator[tuple[int, float]]:
             end = time.perf_counter() + seconds
@@ -58,14 +69,22 @@ def in_this_process(
 
 @dataclass(frozen=True)
 class Race:
+    workload: str
+    model: Path  # the user's ONNX file, which every baseline starts from
     workspace: Workspace
     spec: EngineSpec  # the release's
     worker: Worker
     scratch: Path  # where this workload's baselines are kept
     stack: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
+    def release(self, target: str) -> Contender:
+        folder = self.workspace.release(target)
+        return self._loaded(engine_spec(verify(folder), folder, 0))
+
     def in_worker(self, folder: Path, knobs: dict[str, str]) -> Contender:
-        spec = replace(self.spec, folder=str(folder), knobs=knobs)
+        return self._loaded(replace(self.spec, folder=str(folder), knobs=knobs))
+
+    def _loaded(self, spec: EngineSpec) -> Contender:
         engine = self.stack.enter_context(self.worker.load(spec))
 
         def stage(feeds: Sequence[Arrays]) -> Timer:
@@ -82,7 +101,7 @@ class Race:
 
     def batches(self, *sets: str) -> Iterator[Sample]:
         layout = self._set("selection").facts().layout
-        return batching.batches(self._samples(*sets), self.spec.profiles, layout)
+        return batching.batches(self._samples(*sets), self.spec.profiles, layout, full=True)
 
     def accuracy(self, contender: Contender | None) -> float | None:
         """Top-1 on all samples not used for calibration. Without a contender, the reference's."""
@@ -94,18 +113,29 @@ class Race:
             hits += [row.label == s.argmax() for row, s in zip(batch.rows, scores, strict=False)]
         return statistics.fmean(hits)
 
-    def workload(self) -> workloads.Workload:
-        """Of the acceptance set, which the search did not time."""
+    def agreement(self, contender: Contender) -> GateResult:
+        """The default gate's check of the task, on the acceptance set."""
+        settings = read_slice(ValidateSlice, self.workspace.slice("validate", "main")).gate
+        gate = Gate.of(settings, self.spec.signature, self._set("acceptance").facts().layout)
+        reference = Reference(self.workspace.export("main").runnable)
+        batches = (batching.with_expected(b, reference) for b in self.batches("acceptance"))
+        found = gate.judge(gate.measure(batches, contender.run), "acceptance")
+        return next((result for result in found if result.check in TASKS), found[0])
+
+    def rounds(self, contenders: Mapping[_Key, Contender]) -> dict[_Key, list[float]]:
+        """In each round all run the same batches, in a new order. The search timed other ones."""
         spec, held_out = self.spec, self._set("acceptance")
         layout, objective = held_out.facts().layout, ObjectiveSettings()
-        return workloads.workload(
+        workload = workloads.workload(
             held_out.samples, spec.signature, spec.profiles, layout, objective, _BATCHES
         )
+        timers = {key: one.stage(workload.feeds) for key, one in contenders.items()}
+        is_slow = verify(Path(spec.folder)).latency_ms.tuned > _SLOW_MS
+        for timer in () if is_slow else timers.values():
+            timer(workload.everything())  # each shape's CUDA graph is recorded
 
-    def rounds(self, contenders: Mapping[str, Contender]) -> dict[str, list[float]]:
-        """In each round all run the same feeds, in a new order."""
-        workload = self.workload()
-        timers = {name: one.stage(workload.feeds) for name, one in contenders.items()}
-        return interleave(
-            list(timers), lambda name, turn: workload.latency(timers[name](workload.part(turn)))
-        )
+        def latency(key: _Key, turn: int) -> float:
+            positions = [turn % len(workload.feeds)] if is_slow else workload.part(turn)
+            return workload.latency(timers[key](positions))
+
+        return interleave(list(timers), latency)

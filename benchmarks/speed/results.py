@@ -7,100 +7,139 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.waiting import manual
+from benchmarks.waiting.building import Wait
+from benchmarks.waiting.workloads import WORKLOADS
+
 from planforge.io import records
 from planforge.runtime.manifest import Estimate
 
-BEST_RECIPE = "The quantizer's best recipe"
-_MARK = "<!-- written by benchmarks.speed -->\n"
+FILE = Path(__file__).with_name("results.json")
 _KEPT = 0.99
+_EARLIER = """### Measured with version {version}
+
+These rows have not been measured again, and did not follow the method above. That version had no
+packing and no whole INT8 blocks. Its searches shared the GPU, and some were resumed. Each
+`tensorrt` baseline is one build, and some of those shared the GPU too, which may flatter the
+release.
+"""
 
 
 @dataclass(frozen=True)
-class Rival:
+class Entry:
     name: str
-    latency_ms: float
-    ratio: Estimate  # its time over the release's
-    accuracy: float | None
+    builds_ms: tuple[float, ...]
+    ratio: Estimate  # its fastest build's time over the release's
+    score: float | None
+    metric: str | None = None  # the gate's, if there are no labels to give top-1
+    passed: bool = True  # that check
+
+    @property
+    def is_recipe(self) -> bool:
+        return "quantize_" in self.name
 
 
 @dataclass(frozen=True)
 class Result:
     backend: str
     workload: str
-    in_means: bool
     device: str
     versions: dict[str, str]
     route: dict[str, str]
-    trials: int
-    tuning_seconds: float
-    latency_ms: float
-    accuracy: float | None
+    release: Entry
     fp32_accuracy: float | None
-    matrix_share: float | None
-    rivals: tuple[Rival, ...]
+    rivals: tuple[Entry, ...]
+    wait: Wait | None = None
+    built_before: bool = False  # by another command than the one that timed it
+    earlier_version: str | None = None
 
-    def best_recipe(self) -> Rival | None:
-        """The fastest that keeps 99% of the accuracy or, if none does, the most accurate."""
-        recipes = [rival for rival in self.rivals if "quantize_" in rival.name]
-        enough = [r for r in recipes if (r.accuracy or 0) >= _KEPT * (self.fp32_accuracy or 0)]
-        if enough:
-            return min(enough, key=lambda recipe: recipe.latency_ms)
-        return max(recipes, key=lambda recipe: recipe.accuracy or 0, default=None)
+    def is_accurate(self, entry: Entry) -> bool:
+        return entry.passed and (entry.score or 0) >= _KEPT * (self.fp32_accuracy or 0)
+
+    def best_recipe(self) -> Entry | None:
+        """The fastest that is accurate or, if none is, the most accurate."""
+        recipes = [rival for rival in self.rivals if rival.is_recipe]
+        if accurate := list(filter(self.is_accurate, recipes)):
+            return min(accurate, key=lambda recipe: min(recipe.builds_ms))
+        return max(recipes, key=lambda recipe: recipe.score or 0, default=None)
 
 
 def read(file: Path) -> list[Result]:
     return [records.parse(Result, entry) for entry in json.loads(file.read_text())]
 
 
-def merge(file: Path, new: Iterable[Result]) -> list[Result]:
-    """A workload's new result replaces its old one."""
-    old = read(file) if file.exists() else []
-    latest = {(result.backend, result.workload): result for result in (*old, *new)}
-    merged = [latest[key] for key in sorted(latest)]
-    records.write(file, merged)
-    return merged
+def keep(new: Iterable[Result], file: Path = FILE) -> None:
+    """A workload's new result replaces its old one. The manual follows the repository's file."""
+    every = [*(read(file) if file.exists() else []), *new]
+    every.sort(key=lambda result: result.earlier_version is None)
+    latest = {(result.backend, result.workload): result for result in every}
+    records.write(file, [latest[key] for key in sorted(latest)])
+    if file.resolve() == FILE.resolve():
+        manual.PAGE.write_text(page_with(manual.PAGE.read_text(), read(file)))
 
 
-def write_tables(page: Path, results: Sequence[Result]) -> None:
-    before, _, after = page.read_text().split(_MARK)
-    tables = "\n".join(_table(rows(results)) for rows in (_means, _releases, _rivals))
-    page.write_text(f"{before}{_MARK}\n{tables}\n{_hardware(results)}\n{_MARK}{after}")
+def page_with(page: str, results: Sequence[Result]) -> str:
+    """No table mixes two versions."""
+    parts = []
+    for version in sorted({r.earlier_version or "" for r in results}):
+        parts += [_EARLIER.format(version=version)] * bool(version)
+        parts.append(tables([r for r in results if (r.earlier_version or "") == version]))
+    return manual.with_part(page, "benchmarks.speed", "\n".join(parts))
 
 
-def _table(rows: Iterator[Sequence[str]]) -> str:
-    header = next(rows)
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+def tables(results: Sequence[Result]) -> str:
+    made = [manual.table(rows(results)) for rows in (_means, _releases, _rivals)]
+    return "\n".join((*made, _hardware(results)))
 
 
-def _percent(share: float | None, digits: int = 2) -> str:
-    return "" if share is None else f"{share:.{digits}%}"
+def _mean(ratios: Sequence[float]) -> str:
+    return f"{statistics.geometric_mean(ratios):.2f}x of {len(ratios)}" if ratios else ""
 
 
 def _means(results: Sequence[Result]) -> Iterator[Sequence[str]]:
-    ratios = defaultdict(list)
-    for result in (result for result in results if result.in_means):
+    ratios = defaultdict(dict)
+    for result in results:
+        named = {rival.name: rival for rival in result.rivals if not rival.is_recipe}
         if best := result.best_recipe():
-            ratios[result.backend, BEST_RECIPE].append(best.ratio.value)
-        for rival in (rival for rival in result.rivals if "quantize_" not in rival.name):
-            ratios[result.backend, rival.name].append(rival.ratio.value)
-    yield "Backend", "Baseline", "Workloads", "Speed-up, geometric mean", "Least"
-    for (backend, name), values in ratios.items():
-        mean = statistics.geometric_mean(values)
-        yield f"`{backend}`", name, str(len(values)), f"{mean:.2f}x", f"{min(values):.2f}x"
+            named["The quantizer's best recipe"] = best
+        for name, rival in named.items():
+            ratios[result.backend, name][result.workload] = rival.ratio.value
+    yield "Backend", "Baseline", "Mean", "Without padded text", "Text of mixed lengths", "Least"
+    for (backend, name), found in sorted(ratios.items()):
+        yield (
+            f"`{backend}`",
+            name,
+            _mean(list(found.values())),
+            _mean([ratio for n, ratio in found.items() if not WORKLOADS[n].is_padded]),
+            _mean([ratio for n, ratio in found.items() if WORKLOADS[n].has_mixed_lengths]),
+            f"{min(found.values()):.2f}x",
+        )
+
+
+def _times(entry: Entry) -> str:
+    fastest, *others = (f"{ms:.4g}" for ms in sorted(entry.builds_ms))
+    return fastest + f" (other builds: {', '.join(others)})" * bool(others)
+
+
+def _score(result: Result, entry: Entry) -> str:
+    if entry.score is None:
+        return "" if entry.passed else "no score"
+    text = f"`{entry.metric}` {entry.score:.4f}" if entry.metric else f"{entry.score:.2%}"
+    return text + ", too low" * (not result.is_accurate(entry))
 
 
 def _releases(results: Sequence[Result]) -> Iterator[Sequence[str]]:
-    yield "Backend", "Workload", "Route", "ms", "Accuracy", "FP32's", "Tuning", "Matrix rate"
+    yield "Backend", "Workload", "Route", "ms", "Accuracy", "FP32's", "Wait"
     for result in results:
+        wait = result.wait
         yield (
             f"`{result.backend}`",
-            result.workload + ", not in the means" * (not result.in_means),
+            result.workload + ", built by an earlier command" * result.built_before,
             "`" + " ".join(f"{knob}={value}" for knob, value in result.route.items()) + "`",
-            f"{result.latency_ms:.4g}",
-            _percent(result.accuracy),
-            _percent(result.fp32_accuracy),
-            f"{result.tuning_seconds:.0f} s, {result.trials} trial{'s' * (result.trials > 1)}",
-            _percent(result.matrix_share, 0),
+            _times(result.release),
+            _score(result, result.release),
+            f"{result.fp32_accuracy:.2%}" if result.fp32_accuracy else "",
+            f"{sum(wait['seconds'].values()):.0f} s" if wait else "",
         )
 
 
@@ -112,8 +151,8 @@ def _rivals(results: Sequence[Result]) -> Iterator[Sequence[str]]:
                 f"`{result.backend}`",
                 result.workload,
                 rival.name + " (the best)" * (rival == result.best_recipe()),
-                f"{rival.latency_ms:.4g}",
-                _percent(rival.accuracy),
+                _times(rival),
+                _score(result, rival),
                 f"{rival.ratio.value:.2f}x ({rival.ratio.low:.2f} to {rival.ratio.high:.2f})",
             )
 

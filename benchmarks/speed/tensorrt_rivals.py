@@ -1,28 +1,72 @@
-"""Polygraphy's FP16 build at TensorRT's defaults, as a CUDA graph and with plain enqueue."""
+"""Polygraphy's builds at TensorRT's defaults, and planforge's own FP16."""
 
 import json
 import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from planforge.backends.protocol import ONNX_FILE, PLAN_FILE, Refused
-from planforge.graph import files, opset
-from planforge.io import folders, records
-from planforge.shapes.profile import Profile
+import yaml
+from benchmarks.waiting import building
 
-from .race import Contender, Race
+from planforge.backends.protocol import PLAN_FILE, Refused
+from planforge.io import folders, records
+
+from . import modelopt_graphs
+from .race import Race, Rivals
 
 _GRAPH = {"cuda_graph": "on"}
+_WITH_OWN_FP16 = ("vit-b32",)
 
 
-def rivals(race: Race, python: str | None) -> dict[str, Contender]:
-    plan = race.scratch / "plan"
+def rivals(race: Race, python: str | None, builds: int) -> Rivals:
+    """The builds take turns, before any engine is loaded, and no two share a timing cache."""
+    plans = [_built(race, race.model, f"fp16-{n}", python) for n in range(builds)]
+    modelopt = _modelopt(race, python) if race.workload in modelopt_graphs.RACED else None
+    own = _own_fp16(race) if race.workload in _WITH_OWN_FP16 else None
+    knobs = _GRAPH if _captures(race, plans[0]) else {}
+    name = "FP16, CUDA graph" if knobs else "FP16, which no CUDA graph can hold"
+    found = {name: [race.in_worker(plan, knobs) for plan in plans]}
+    if modelopt:
+        found["ModelOpt's INT8"] = [race.in_worker(modelopt, knobs)]
+    if own:
+        found["planforge with `precision=fp16`"] = [race.release(own)]
+    return found
+
+
+def _built(race: Race, model: Path, name: str, python: str | None, *flags: str) -> Path:
+    plan, script = race.scratch / name, Path(__file__).with_name("polygraphy_build.py")
     if not plan.exists():
-        build(race.workspace.export("main").graph, race.spec.profiles[0], python, plan)
-    found = {"FP16, CUDA graph": race.in_worker(plan, _GRAPH)} if _captures(race, plan) else {}
-    return found | {"FP16, plain enqueue": race.in_worker(plan, {})}
+        with folders.atomic(plan) as unfinished:
+            shapes = json.dumps(records.plain(race.spec.profiles[0].shapes))
+            arguments = (model, unfinished / PLAN_FILE, shapes, *flags)
+            subprocess.run([python or sys.executable, script, *arguments], check=True)
+    return plan
+
+
+def _modelopt(race: Race, python: str | None) -> Path | None:
+    graph = race.model.with_name(modelopt_graphs.FILE)
+    if not graph.exists():
+        print(f"ModelOpt is left out, as {graph} is missing. {modelopt_graphs.__name__} writes it.")
+        return None
+    try:
+        return _built(race, graph, "modelopt", python, "int8")
+    except subprocess.CalledProcessError:
+        print("ModelOpt is left out, as this TensorRT does not build its graph.")
+        return None
+
+
+def _own_fp16(race: Race) -> str:
+    """The target that has it, after a search of its own if the release is in another precision."""
+    if race.spec.knobs.get("precision") == "fp16":
+        return "main"
+    project = race.workspace.root
+    params = yaml.safe_load((project / "params.yaml").read_text())
+    params["targets"]["fp16"] = {"export": "main", "precision": "fp16"}
+    (project / "params.yaml").write_text(yaml.safe_dump(params, sort_keys=False))
+    command = [sys.executable, "-m", "dvc", "repro", "serialize@fp16"]
+    subprocess.run(command, cwd=project, env=building.environment(project.parent), check=True)
+    return "fp16"
 
 
 def _captures(race: Race, plan: Path) -> bool:
@@ -34,12 +78,3 @@ def _captures(race: Race, plan: Path) -> bool:
         print(f"The baseline has no CUDA graph: {error}")
         return False
     return True
-
-
-def build(export: Path, profile: Profile, python: str | None, plan: Path) -> None:
-    script = Path(__file__).with_name("polygraphy_build.py")
-    with tempfile.TemporaryDirectory() as graph, folders.atomic(plan) as partial:
-        files.save(opset.convert(files.load(export), 11, 17), Path(graph))  # for TensorRT 8.6
-        shapes = json.dumps(records.plain(profile.shapes))
-        arguments = (Path(graph, ONNX_FILE), partial / PLAN_FILE, shapes)
-        subprocess.run([python or sys.executable, script, *arguments], check=True)
