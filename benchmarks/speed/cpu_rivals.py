@@ -5,6 +5,9 @@ from functools import partial
 from pathlib import Path
 
 import onnx
+import transformers
+from benchmarks.waiting.exports import MODELS
+from benchmarks.waiting.workloads import WORKLOADS
 from onnxruntime import quantization
 from onnxruntime.transformers import optimizer
 
@@ -42,7 +45,8 @@ def rivals(race: Race) -> Rivals:
         "`quantize_static`, per channel": partial(static, **_SEVEN_BITS, **careful),
     }
     if attends:
-        recipes["`optimize_model`, `quantize_dynamic`, per channel"] = _fused_then_dynamic
+        fused = partial(_fused_then_dynamic, MODELS[WORKLOADS[race.workload].model].repo)
+        recipes["`optimize_model`, `quantize_dynamic`, per channel"] = fused
     found = {"FP32": [race.in_worker(race.model.parent, {})]}
     for number, (name, write) in enumerate(recipes.items()):
         folder = race.scratch / f"recipe-{number}"
@@ -55,7 +59,9 @@ def rivals(race: Race) -> Rivals:
     return found
 
 
-def _fused_then_dynamic(source: Path, target: Path) -> None:
-    fused = optimizer.optimize_model(str(source), opt_level=0).model
+def _fused_then_dynamic(repo: str, source: Path, target: Path) -> None:
+    config, fused = transformers.AutoConfig.from_pretrained(repo), source.with_name("fused.onnx")
+    sizes = {"num_heads": config.num_attention_heads, "hidden_size": config.hidden_size}
+    optimizer.optimize_model(str(source), opt_level=0, **sizes).save_model_to_file(str(fused))
     untyped = {"DefaultTensorType": onnx.TensorProto.FLOAT}  # the results of the fused ops
     quantization.quantize_dynamic(fused, target, extra_options=untyped, **_SEVEN_BITS)
