@@ -1,0 +1,1 @@
+"""Samples a second within a p99 limit."""

@@ -4,7 +4,6 @@ It is run as a file, by the interpreter that has the release's runtime.
 """
 
 import argparse
-import csv
 import json
 import statistics
 import time
@@ -60,8 +59,7 @@ def from_text(engine: planforge.Engine, release: Path, file: Path, export: Path)
     from planforge.runtime.verify import verify
     from planforge.shapes.signature import Signature
 
-    with file.open(newline="") as stream:
-        pairs = [tuple(row) for row in csv.reader(stream)][1:]
+    pairs = [tuple(json.loads(line).values()) for line in file.read_bytes().splitlines()]
     manifest, files = verify(release), {f.name: f.read_bytes() for f in release.glob("*.json")}
     steps = Predictor(files, Signature(manifest.inputs, manifest.outputs), manifest.profiles)
     plain = PlainSession(export, 0 if can_use_gpus() else None)

@@ -21,10 +21,10 @@ _WITH_OWN_FP16 = ("vit-b32",)
 
 def rivals(race: Race, python: str | None, builds: int) -> Rivals:
     """The builds take turns, before any engine is loaded, and no two share a timing cache."""
-    plans = [_built(race, race.model, f"fp16-{n}", python) for n in range(builds)]
+    plans = [built(race, race.model, f"fp16-{n}", python) for n in range(builds)]
     modelopt = _modelopt(race, python) if race.workload in modelopt_graphs.RACED else None
     own = _own_fp16(race) if race.workload in _WITH_OWN_FP16 else None
-    knobs = _GRAPH if _captures(race, plans[0]) else {}
+    knobs = _GRAPH if captures(race, plans[0]) else {}
     name = "FP16, CUDA graph" if knobs else "FP16, which no CUDA graph can hold"
     found = {name: [race.in_worker(plan, knobs) for plan in plans]}
     if modelopt:
@@ -34,7 +34,7 @@ def rivals(race: Race, python: str | None, builds: int) -> Rivals:
     return found
 
 
-def _built(race: Race, model: Path, name: str, python: str | None, *flags: str) -> Path:
+def built(race: Race, model: Path, name: str, python: str | None, *flags: str) -> Path:
     plan, script = race.scratch / name, Path(__file__).with_name("polygraphy_build.py")
     if not plan.exists():
         with folders.atomic(plan) as unfinished:
@@ -50,7 +50,7 @@ def _modelopt(race: Race, python: str | None) -> Path | None:
         print(f"ModelOpt is left out, as {graph} is missing. {modelopt_graphs.__name__} writes it.")
         return None
     try:
-        return _built(race, graph, "modelopt", python, "int8")
+        return built(race, graph, "modelopt", python, "int8")
     except subprocess.CalledProcessError:
         print("ModelOpt is left out, as this TensorRT does not build its graph.")
         return None
@@ -69,7 +69,7 @@ def _own_fp16(race: Race) -> str:
     return "fp16"
 
 
-def _captures(race: Race, plan: Path) -> bool:
+def captures(race: Race, plan: Path) -> bool:
     """Not every plan can be. This goes first, as a failure unloads the worker's other engines."""
     try:
         with race.worker.load(replace(race.spec, folder=str(plan), knobs=_GRAPH)) as engine:

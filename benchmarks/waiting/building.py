@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .exports import exported
-from .workloads import WORKLOADS
+from .workloads import WORKLOADS, Workload
 
 Wait = dict[str, Any]
 WAIT_FILE = "wait.json"  # beside a project, once it has its release
@@ -35,11 +35,12 @@ def environment(folder: Path) -> dict[str, str]:
     return os.environ | own
 
 
-def init_command(name: str, backend: str, options: argparse.Namespace, folder: Path) -> list[Any]:
+def init_command(
+    workload: Workload, backend: str, options: argparse.Namespace, folder: Path
+) -> list[Any]:
     """Makes `folder`, and whatever the command reads."""
     if folder.exists():
         raise SystemExit(f"{folder} exists, so the build would not be cold. Delete it.")
-    workload = WORKLOADS[name]
     model = exported(workload.model, options.models.resolve()) / "model.onnx"
     folder.mkdir(parents=True)
     files = ["--model", model, "--data", workload.samples(options.data.resolve(), folder)]
@@ -49,9 +50,12 @@ def init_command(name: str, backend: str, options: argparse.Namespace, folder: P
     return ["planforge", "init", folder / "project", *files, *overrides]
 
 
-def build(name: str, backend: str, options: argparse.Namespace, folder: Path) -> Wait:
-    """The project is `folder/project`."""
-    init, project = init_command(name, backend, options, folder), folder / "project"
+def build(
+    name: str, backend: str, options: argparse.Namespace, folder: Path, own: Workload | None = None
+) -> Wait:
+    """The project is `folder/project`. A workload that is not listed is given as `own`."""
+    init = init_command(own or WORKLOADS[name], backend, options, folder)
+    project = folder / "project"
     starts = {"init": time.monotonic()}
     subprocess.run(init, env=environment(folder), check=True)
     starts["compose"] = time.monotonic()

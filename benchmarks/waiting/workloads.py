@@ -23,6 +23,7 @@ class Workload:
     sequence: Size | None = None
     image: tuple[str, ...] = ()
     backends: tuple[str, ...] = GPU
+    goal: tuple[str, ...] = ()  # further overrides, where the defaults are not what is measured
 
     @property
     def is_padded(self) -> bool:
@@ -39,7 +40,7 @@ class Workload:
             longest = self.sequence if self.is_padded else self.sequence[-1]
             found.append(f"data.tokenizer.max_length={longest}")
             found.append(f"profile.main.dims.sequence={_spelt(self.sequence)}")
-        return found
+        return [*found, *self.goal]
 
 
 def _spelt(size: Size) -> str:

@@ -37,9 +37,13 @@ class Prediction:
 
 class Predictor:
     def __init__(
-        self, files: Mapping[str, bytes], signature: Signature, profiles: Sequence[Profile]
+        self,
+        files: Mapping[str, bytes],
+        signature: Signature,
+        profiles: Sequence[Profile],
+        batch: int | None = None,
     ) -> None:
-        """`files` are the release's, by name."""
+        """`files` are the release's, by name. No call has more items than `batch`."""
         if PROCESSING_FILE not in files:
             raise PlanforgeError(
                 "this release holds no preprocessing: its samples were ready tensors, or an "
@@ -51,7 +55,7 @@ class Predictor:
         self.processing = records.parse(Processing, content)
         tokenizer = files.get(TOKENIZER_FILE, b"").decode()
         self._encoder = self.processing.preparation.encoder(signature, tokenizer)
-        self._signature, self._profiles = signature, profiles
+        self._signature, self._profiles, self._batch = signature, profiles, batch
 
     def arrays(self, items: Iterable[Any], run: Run) -> Arrays:
         rows = [one.outputs | one.answer.arrays for one in self.each(items, run)]
@@ -116,6 +120,7 @@ class Predictor:
         for (place, _), members in groups.items():
             profile = self._profiles[place]
             size = profile.shapes[first].max[0] if self.processing.stacks else 1
+            size = min(size, self._batch or size)
             for start in range(0, len(members), size):
                 yield profile, members[start : start + size]
 

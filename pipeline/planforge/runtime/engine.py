@@ -98,8 +98,10 @@ class Engine:
     def _predictor(self) -> Predictor:
         """Before Python 3.12, `cached_property` has a lock that a forked child may find taken."""
         if self._made_predictor is None:
-            signature = Signature(self._manifest.inputs, self._manifest.outputs)
-            self._made_predictor = Predictor(self._processing, signature, self._manifest.profiles)
+            manifest = self._manifest
+            signature = Signature(manifest.inputs, manifest.outputs)
+            batch = manifest.serving.batch if manifest.serving else None
+            self._made_predictor = Predictor(self._processing, signature, manifest.profiles, batch)
         return self._made_predictor
 
     def refitter(self, *, validate: bool = True, threads: int | None = None) -> Any:

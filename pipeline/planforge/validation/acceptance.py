@@ -67,9 +67,9 @@ class Validation:
         rejected: list[Rejection] = []
         attempts: list[list[GateResult]] = []
         gate = Gate.of(self.gate, shortlist.signature, data.layout, data.class_outputs)
-        serving = ServingCheck(
-            Batcher(samples, shortlist.profiles, data.layout), reference, self.note
-        )
+        batcher = Batcher(samples, shortlist.profiles, data.layout)
+        corner_rows = max((len(batch.rows) for batch in derived.values()), default=0)
+        serving = ServingCheck(batcher, reference, corner_rows, self.note)
         too_slow = 0
         fitted = batching.batches(samples, shortlist.profiles, data.layout)
         expected = (batching.with_expected(batch, reference) for batch in fitted)

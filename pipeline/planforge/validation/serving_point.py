@@ -34,6 +34,7 @@ class TooSlow(PlanforgeError):
 class ServingCheck:
     batcher: Batcher  # of the acceptance set
     reference: Reference
+    corner_rows: int  # the batch size at which rows are checked for leaks in any case
     note: Callable[[str], None]
 
     def within_limit(self, finalist: Finalist, worker: Worker, spec: EngineSpec) -> Finalist:
@@ -82,7 +83,8 @@ class ServingCheck:
         results += each.judge(each.measure(few, engine.run), f"{on}, each row")
         if not all(result.passed for result in results):
             return results
-        results += judge_rows({on: few[0]}, whole.layout, engine, self.reference, spec)
+        if serving.batch != self.corner_rows:
+            results += judge_rows({on: few[0]}, whole.layout, engine, self.reference, spec)
         return results + (_overlap(serving, few, engine, each) if serving.streams > 1 else [])
 
     def _batches(self, size: int, skip: int = 0) -> Iterator[Sample]:

@@ -71,9 +71,9 @@ class Goal:
         """The sizes that are timed first must not take all the CUDA graphs."""
         return replace(spec, max_cuda_graphs=MAX_CUDA_GRAPHS + MOST_FEEDS * len(self.sizes))
 
-    def find(self, engine: LoadedEngine, device_bytes: int) -> tuple[Serving, float]:
+    def find(self, meter: Meter, device_bytes: int) -> tuple[Serving, float]:
         """The engine's best point, and the relative spread between repeats of its timing."""
-        meter, timing = self.meter(engine), self.timing
+        timing = self.timing
         room = self.memory_mb * 2**20 / max(device_bytes, 1) if self.memory_mb else _MOST_STREAMS
         streams = steps(int(min(max(room, 1), _MOST_STREAMS)))
 

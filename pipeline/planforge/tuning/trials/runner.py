@@ -111,7 +111,7 @@ class Runner:
         self, engine: LoadedEngine, result: Measurement, goal: Goal
     ) -> Measurement:
         scores, size = tuple(self.gate.measure(self.batches, engine.run)), engine.device_memory()
-        found, noise = goal.find(engine, size)
+        found, noise = goal.find(goal.meter(engine), size)
         latency_ms = self.workload.samples_per_call * 1000 / found.samples_per_second
         return replace(
             result,
