@@ -106,6 +106,16 @@ def test_a_rewrite_that_costs_accuracy_is_taken_out_without_a_ladder(tmp_path):
     assert "was 0.5, and the limit is 0.2" in step
 
 
+@pytest.mark.parametrize("budget", ["seconds=0.001", "trials=16"])
+def test_a_space_of_one_low_precision_ships_it_without_measuring_its_ladder(tmp_path, budget):
+    precisions = ("fp32", "fp16", "int8")
+    overrides = "space.knobs.precision=int8", f"tune.budget.{budget}"
+    project = project_with(tmp_path, [], *overrides, precisions=precisions).build()
+    assert project.manifest["route"]["precision"] == "int8"
+    assert len(tried(project)) == 1 or "trials" in budget
+    assert not read_ladders(project.folder / "build/main/finalists")["int8"].groups
+
+
 def test_a_model_that_no_cuda_graph_holds_is_compared_with_fp16_alone(tmp_path):
     manifest = (
         project_with(tmp_path, [{"when": {"cuda_graph": "on"}, "refuse": 1}]).build().manifest

@@ -33,7 +33,10 @@ class Order:
                 self._try(loop.plain_routes[-1])
         loop.executor.settle()
         with self._while_time_lasts():
-            self._try(loop.safest, must=not loop.finalists())
+            while not loop.finalists() and self._learn_for(loop.safest):
+                pass
+            if not self._ladders.needed_for(loop.safest):
+                self._try(loop.safest, must=not loop.finalists())
 
     @contextlib.contextmanager
     def _while_time_lasts(self) -> Iterator[None]:
