@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import shutil
 
 import numpy as np
@@ -77,13 +78,13 @@ def test_the_processing_is_under_the_hashes(project, tmp_path, name):
         planforge.load(release)
 
 
-def text_predictor(tmp_path, task=None, stacks=True, prefix="", profiles=((4, 8),)):
+def text_predictor(tmp_path, task=None, stacks=True, prefix="", profiles=((4, 8),), batch=None):
     both = ("input_ids", "attention_mask")
     processing = Processing(Preparation(TextSteps(99, prefix)), task, stacks, both[1], both, ("y",))
     reading.save_tokenizer(tmp_path / "tokenizer.json")
     records.write(tmp_path / "processing.json", processing)
     shapes = [Profile(str(p), dict.fromkeys(both, Range((1, 2), p, p))) for p in profiles]
-    return Predictor({f.name: f.read_bytes() for f in tmp_path.iterdir()}, TOKENS, shapes)
+    return Predictor({f.name: f.read_bytes() for f in tmp_path.iterdir()}, TOKENS, shapes, batch)
 
 
 def test_batches_fit_the_profiles_and_rows_lose_their_padding(tmp_path):
@@ -103,6 +104,42 @@ def test_batches_fit_the_profiles_and_rows_lose_their_padding(tmp_path):
     assert shapes == [(1, 2), (1, 5)]
     with pytest.raises(PlanforgeError, match="item 1 fits no profile"):
         text_predictor(tmp_path).arrays(["good", "good " * 9], run)
+
+
+def test_no_call_is_larger_than_the_batch_that_the_release_was_tuned_for(tmp_path):
+    sizes = []
+
+    def run(feed):
+        sizes.append(len(feed["input_ids"]))
+        return {"y": feed["input_ids"]}
+
+    text_predictor(tmp_path, batch=3).arrays(["good"] * 7, run)
+    assert sizes == [3, 3, 1]
+
+
+def test_texts_that_are_tokenized_together_come_out_as_each_alone(tmp_path):
+    def ids(texts):
+        return predictor.arrays(texts, lambda feed: {"y": feed["input_ids"]})["y"].tolist()
+
+    predictor, texts = text_predictor(tmp_path, prefix="film "), ["good bad", ("bad", "good")]
+    assert ids(texts * 150) == [*ids(texts[:1]), *ids(texts[1:])] * 150
+    for bad, cause in (("\ud800", "is not valid Unicode"), (5, "is of type int")):
+        with pytest.raises(PlanforgeError, match=f"item 300 {cause}"):
+            ids([*texts * 150, bad, "good"])
+
+
+def test_a_forked_child_tokenizes_without_its_parents_threads(tmp_path, monkeypatch):
+    def predict():
+        predictor.arrays(["good", "bad"] * 9, lambda feed: {"y": feed["input_ids"]})
+
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "true")  # which turns the library's guard off
+    predictor = text_predictor(tmp_path)
+    predict()
+    child = multiprocessing.get_context("fork").Process(target=predict)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_entities_are_found_in_the_text_as_it_was_given(tmp_path):

@@ -37,7 +37,7 @@ def _probabilities(reading: Reading, outputs: Arrays) -> Array:
 def _classes(reading: Reading, outputs: Arrays, item: Encoded) -> Answer:
     chances, names = _probabilities(reading, outputs), reading.names
     if chances.size > chances.shape[-1]:
-        return _tags(reading, chances, item.tokens)
+        return _tags(reading, chances, item.tokens() if item.tokens else None)
     chances = chances.reshape(-1)
     order = np.argsort(-chances, kind="stable")[:_TOP]
     top = [{"label": _name(names, index), "score": float(chances[index])} for index in order]
@@ -93,7 +93,7 @@ def _entities(words: Sequence[_Span]) -> list[_Span]:
 
 
 def _answer(reading: Reading, outputs: Arrays, item: Encoded) -> Answer:
-    tokens = item.tokens
+    tokens = item.tokens() if item.tokens else None
     if tokens is None or not (tokens.owners == 1).any():
         raise PlanforgeError("the model answers from a text. Pass a pair: the question, the text.")
     inside = np.flatnonzero(tokens.owners == 1)

@@ -10,14 +10,14 @@ import soxr
 
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array
-from planforge.processing.encoded import Encoded, described
+from planforge.processing.encoded import Encoded, Encoder, described
 from planforge.processing.settings import AudioSettings
 from planforge.shapes.signature import Signature
 
 _MOST_VALUES = 1 << 27  # half a gigabyte
 
 
-class AudioEncoder:
+class AudioEncoder(Encoder):
     def __init__(self, settings: AudioSettings, signature: Signature) -> None:
         waves = [s for s in signature.inputs if "mask" not in s.name.lower()]
         shaped = all(len(spec.dims) == 2 for spec in signature.inputs)

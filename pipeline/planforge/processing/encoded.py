@@ -1,5 +1,6 @@
 """One raw item as a model's input, with what it takes to map the outputs back onto the item."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -39,13 +40,16 @@ class Tokens:
 class Encoded:
     feed: Arrays  # a batch of one
     placement: Placement | None = None
-    tokens: Tokens | None = None
+    tokens: Callable[[], Tokens] | None = None  # on demand, as few tasks read them
     pad_values: dict[str, int] = field(default_factory=dict)
 
 
 class Encoder(Protocol):
     def encode(self, item: Any, origin: str) -> Encoded:
         """`origin` names the item in an error."""
+
+    def encode_each(self, items: Iterable[Any]) -> Iterator[Encoded]:
+        return (self.encode(item, f"item {index}") for index, item in enumerate(items))
 
 
 def described(item: Any) -> str:

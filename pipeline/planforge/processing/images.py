@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.io.frames import Array
-from planforge.processing.encoded import Encoded, Placement, described
+from planforge.processing.encoded import Encoded, Encoder, Placement, described
 from planforge.processing.settings import ImageSettings
 from planforge.shapes.signature import Signature
 
@@ -20,7 +20,7 @@ MAX_PIXELS = 64_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 
 
-class ImageEncoder:
+class ImageEncoder(Encoder):
     def __init__(self, settings: ImageSettings, signature: Signature) -> None:
         if len(signature.inputs) != 1 or len(signature.inputs[0].dims) != 4:
             raise PlanforgeError(

@@ -86,9 +86,9 @@ class Predictor:
             )
         window: dict[int, Encoded] = {}
         size = 0
-        for index, item in enumerate(items):
-            window[index] = self._encoder.encode(item, f"item {index}")
-            size += sum(array.nbytes for array in window[index].feed.values())
+        for index, item in enumerate(self._encoder.encode_each(items)):
+            window[index] = item
+            size += sum(array.nbytes for array in item.feed.values())
             if len(window) >= _WINDOW_ITEMS or size >= _WINDOW_BYTES:
                 yield from self._predict(window, run)
                 window, size = {}, 0
@@ -106,23 +106,30 @@ class Predictor:
     def _batches(self, window: Mapping[int, Encoded]) -> Iterator[tuple[Profile, list[int]]]:
         first, padded = self._signature.inputs[0].name, self._padded
         groups: dict[Any, list[int]] = {}
+        places: dict[Any, int] = {}
         for index, item in sorted(window.items(), key=lambda pair: pair[1].feed[first].shape):
-            misfits = [p.misfit(self._shapes([item], p)) for p in self._profiles]
-            if all(misfits):
-                raise PlanforgeError(
-                    f"item {index} fits no profile: {'. '.join(map(str, misfits))}. Cut it, or "
-                    "widen the profile and build again."
-                )
-            fitting = (place for place, misfit in enumerate(misfits) if not misfit)
-            place = max(fitting, key=lambda place: self._profiles[place].shapes[first].max[0])
+            own = tuple(array.shape for array in item.feed.values())
+            if own not in places:
+                places[own] = self._widest_profile(item, index)
             shapes = tuple(a.shape for name, a in item.feed.items() if name not in padded)
-            groups.setdefault((place, shapes), []).append(index)
+            groups.setdefault((places[own], shapes), []).append(index)
         for (place, _), members in groups.items():
             profile = self._profiles[place]
             size = profile.shapes[first].max[0] if self.processing.stacks else 1
             size = min(size, self._batch or size)
             for start in range(0, len(members), size):
                 yield profile, members[start : start + size]
+
+    def _widest_profile(self, item: Encoded, index: int) -> int:
+        misfits = [p.misfit(self._shapes([item], p)) for p in self._profiles]
+        if all(misfits):
+            raise PlanforgeError(
+                f"item {index} fits no profile: {'. '.join(map(str, misfits))}. Cut it, or "
+                "widen the profile and build again."
+            )
+        first = self._signature.inputs[0].name
+        fitting = (place for place, misfit in enumerate(misfits) if not misfit)
+        return max(fitting, key=lambda place: self._profiles[place].shapes[first].max[0])
 
     @property
     def _padded(self) -> tuple[str, ...]:
