@@ -11,6 +11,7 @@ from planforge.tuning.clock import Clock
 from planforge.tuning.context import Job, set_up
 from planforge.tuning.rebuild import rebuild
 from planforge.tuning.tune import search
+from planforge.tuning.worker_pool import own_workers
 from planforge.workers import lifetime
 
 
@@ -32,7 +33,11 @@ def run(workspace: Workspace, name: str) -> None:
         TuningDisplay(),
         Clock(config.tune.budget.seconds, config.tune.timing),
     )
-    with gpu_reference.allowed(local_gpu(workspace)), set_up(job) as context:
+    with (
+        gpu_reference.allowed(local_gpu(workspace)),
+        own_workers(config.target.host, config.tune) as workers,
+        set_up(job, workers) as context,
+    ):
         if config.tune.rebuilds:
             rebuild(context)
         else:

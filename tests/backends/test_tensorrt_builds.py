@@ -61,7 +61,6 @@ def test_attention_builds_where_no_fused_kernel_fits(bench):
         ("precision=int8 blocks=whole smoothing=0.5 residuals=on", "QuantizeLinear", 16),
         ("precision=fp8 blocks=whole", "QuantizeLinear", 14),
         ("precision=fp16 native_attention=on", "Attention", 1),
-        ("precision=fp16 aligned_keys=on", "Range", 1),
     ],
 )
 def test_attention_builds_in_the_forms_that_fuse(bench, tmp_path, spelling, route, op, count):

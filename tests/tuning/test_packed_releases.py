@@ -13,7 +13,7 @@ from planforge.errors import PlanforgeError
 from planforge.release.triton.repository import add_model
 from planforge.runtime import manifest
 from planforge.runtime.self_test import self_test
-from support import encoders, graphs
+from support import encoders, faulty, graphs
 from support.encoders import encoder, texts
 from support.manifests import schema
 from support.projects import Project
@@ -99,6 +99,23 @@ def test_the_first_guess_packs_only_enough_padding(tmp_path, capsys, shortest, e
     project = Project(tmp_path, encoder(), texts(80, 24, shortest=shortest))
     assert "release.interface: loader" in capsys.readouterr().out
     assert searched(project.build(TO_TUNE)) == expected
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("longest", "is_fixed"), [(28, True), (64, False)])
+def test_a_compiler_gets_rows_of_one_length_unless_they_stay_empty(tmp_path, longest, is_fixed):
+    python = faulty.interpreter(tmp_path / "worker", [], compiles=True, on_gpu=True)
+    dims = f"{{N: {{min: 1, opt: 4, max: 8}}, S: {{min: 2, opt: 24, max: {longest}}}}}"
+    settings = [FORCED, f"backend.python={python}", f"profile.main.dims={dims}"]
+    project = Project(tmp_path / "project", encoder(), texts(80, 24), settings).build()
+    assert project.manifest["packing"]["one_length"] == is_fixed
+    with planforge.load(project.release) as engine:
+        built = engine._session.spec.as_built().profiles[0].shapes
+        assert {(r.min[-1], r.max[-1]) for r in built.values()} == {
+            (longest if is_fixed else 2, longest)
+        }
+        for feed in (texts(1, 3), texts(8, 13), texts(5, longest)):
+            encoders.assert_close(engine.run(feed)["y"], graphs.run(encoder(), feed)["y"], feed)
 
 
 @pytest.mark.extended

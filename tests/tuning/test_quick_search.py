@@ -64,16 +64,18 @@ def test_a_faster_precision_is_tried_but_not_one_that_only_shrinks_weights(tmp_p
 
 @pytest.mark.extended
 @pytest.mark.parametrize(
-    ("left_out", "int8_time", "order", "winner"),
+    ("left_out", "int8_time", "seconds", "order", "winner"),
     [
-        ("at a width of 64", 0.1, ["fp16", "fp16", None], "fp16"),
-        ("whose length varies", 0.1, ["fp16", "fp16", "fp16", None], "fp16"),
-        ("", 0.1, ["fp16", "int8", "fp16", None], "int8"),
-        ("", 0.7, ["fp16", "int8", "fp16", None], "fp16"),
+        ("at a width of 64", 0.1, None, ["fp16", "fp16", None], "fp16"),
+        ("whose length varies", 0.1, None, ["fp16", "fp16", None], "fp16"),
+        ("on packed rows", 0.1, None, ["fp16", "fp16", None], "fp16"),
+        ("", 0.1, None, ["int8", "fp16", None], "int8"),
+        ("", 0.9, None, ["int8", "fp16", "fp16", None], "fp16"),
+        ("", 0.1, 900, ["fp16", "fp16", "int8", None], "int8"),
     ],
 )
 def test_whole_blocks_are_the_guess_where_they_can_win(
-    tmp_path, monkeypatch, left_out, int8_time, order, winner
+    tmp_path, monkeypatch, left_out, int8_time, seconds, order, winner
 ):
     if "width" not in left_out:  # a model of the real thresholds' size would take a minute
         monkeypatch.setattr(block_rules, "_NARROWEST", 64)
@@ -82,6 +84,8 @@ def test_whole_blocks_are_the_guess_where_they_can_win(
     dialect = {"max_opset": 17, "quantization": "symmetric", "precisions": ("fp32", "fp16", "int8")}
     python = faulty.interpreter(tmp_path / "worker", rules, compiles=True, on_gpu=True, **dialect)
     settings = [f"backend.python={python}", "precision=auto", "profile.main.dims.N=32"]
+    settings += [f"tune.budget.seconds={seconds}"] * bool(seconds)
+    settings += ["release.interface=plain"] * ("packed" not in left_out)
     length = "S" if "varies" in left_out else 12
     settings += ["profile.main.dims.S={min: 2, opt: 12, max: 16}"] * (length == "S")
     model, data = block_graphs.encoder(blocks=1, length=length), graphs.tokens(200)
@@ -93,7 +97,6 @@ def test_whole_blocks_are_the_guess_where_they_can_win(
     assert [changes.get("precision") for changes in tried(project)] == order
     assert (manifest["route"]["precision"], manifest["route"]["one_token"]) == (winner, "on")
     assert (manifest["route"].get("blocks") == "whole") == (winner == "int8")
-    assert any("aligned_keys" in changes for changes in tried(project)) == (length == "S")
     notes = [step for step in manifest["next_steps"] if "int8 is not built" in step]
     assert [left_out in note for note in notes] == [True] * bool(left_out)
 

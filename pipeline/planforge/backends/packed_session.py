@@ -62,11 +62,10 @@ class PackedSession(Session):
                     f"has {format_shape(mask.shape)}. Pad both to the same length."
                 )
         length = mask.shape[1]
+        if self._packing.one_length:  # it has no output for each token, which would grow too
+            feed, may_extend = feed | {n: self._engine.on_host(feed[n]) for n in others}, True
         if may_extend and all(isinstance(feed[name], np.ndarray) for name in others):
-            shapes = self.spec.profiles[profile].shapes
-            length = self._packer.length(
-                length, min(shapes[n].max[1] for n in self._packing.inputs)
-            )
+            length = self._packer.length(length, self._packing.longest(self.spec.profiles[profile]))
         longer = {name: extended(feed[name], length) for name in others}
         return feed | longer | self._packer.pack(mask, length)
 

@@ -18,6 +18,8 @@ class Packer:
 
     def length(self, padded: int, longest: int) -> int:
         """The length of the rows for a batch, where the profile allows up to `longest`."""
+        if self.packing.one_length:
+            return longest
         if not (self.few_shapes and self.packing.extendable):
             return padded
         return min(_rounded_up(padded, bits=3, least_step=16), longest)

@@ -254,6 +254,9 @@ class Backend(Protocol):
 
     def describe(self, device: int) -> BackendInfo: ...
 
+    def warm_up(self, device: int) -> None:
+        """Loads what a first build would wait for."""
+
     def parse(self, request: BuildRequest) -> None:
         """Raises `Refused`, naming the nodes, if the runtime cannot read the graph."""
 

@@ -9,6 +9,8 @@ from planforge.search import descent, rung_search
 from planforge.search.evidence import Evidence, Step
 
 _WARM_ROUTES = 3
+# Over the plain route. Rewrites alone gain less, where a lower precision is the guess.
+_FAR_AHEAD = math.log(1.3)
 _CLEAR = 2.0  # standard deviations of one trial
 
 
@@ -17,12 +19,16 @@ def best_guess(evidence: Evidence, warm_start: Sequence[Route]) -> Step[Route]:
     # An earlier release may have had other knobs and values. What still exists is kept.
     warm = list(dict.fromkeys(space.change(route, {}) for route in warm_start))[:_WARM_ROUTES]
     guess, safe = space.first_guess, space.change(space.plain or space.baseline, {})
-    bold = []
+    usual = guess
     if space.plain and not _same_precision(evidence, safe, guess):
-        # A lower precision takes a simulation first, and may fail. So the other guesses go ahead.
         usual = space.step(guess, {name: space.values(safe)[name] for name in _switches(evidence)})
-        yield from evidence.measure([*warm, usual])
-        bold, guess = [guess] if evidence.passed(usual) else [], usual
+        yield from evidence.measure([*warm, guess])
+        yield from evidence.measure([safe] if evidence.passed(guess) else [])
+        if evidence.passed(guess) and evidence.time(guess) + _FAR_AHEAD < evidence.time(safe):
+            return descent.better(evidence, guess, [*warm, safe])
+        yield from evidence.measure([usual])
+    bold = [guess] if guess != usual and (evidence.passed(guess) or evidence.passed(usual)) else []
+    guess = usual
     openings = [*warm, *bold, guess]
     yield from evidence.measure([*openings, safe])
     if not (space.brief and evidence.passed(safe)):

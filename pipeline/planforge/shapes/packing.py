@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from planforge.shapes.profile import Profile, Range
+from planforge.shapes.profile import CORNERS, Profile, Range
 from planforge.shapes.signature import Signature, TensorSpec
 
 KNOB = "pack_tokens"
@@ -24,18 +24,26 @@ class Packing:
     kept: tuple[int, ...] = ()  # positions that the head reads even where they are padding
     extendable: bool = False  # more padding on the right changes no result
     takes_empty: bool = False  # a row without tokens comes out right if its mask is left as it is
+    one_length: bool = False  # every batch is padded to its profile's longest
 
     def signature(self, model: Signature) -> Signature:
         dims = next(spec.dims for spec in model.inputs if spec.name == self.mask)
         slots = TensorSpec(SLOTS, "int32", (len(PLANES), ROWS, dims[1]))
         return replace(model, inputs=(*model.inputs, slots, TensorSpec(PLACES, "int32", dims)))
 
+    def longest(self, model: Profile) -> int:
+        return min(model.shapes[name].max[1] for name in self.inputs)
+
     def profile(self, model: Profile) -> Profile:
         """A batch without padding needs a row for each sequence. Half as many is typical."""
-        mask, planes = model.shapes[self.mask], len(PLANES)
+        shapes = dict(model.shapes)
+        for name in self.inputs if self.one_length else ():
+            corners = (shapes[name].corner(corner) for corner in CORNERS)
+            shapes[name] = Range(*((c[0], self.longest(model), *c[2:]) for c in corners))
+        mask, planes = shapes[self.mask], len(PLANES)
         slots = Range(
             (planes, min(mask.min[0], 1), mask.min[1]),
             (planes, -(-mask.opt[0] // 2), mask.opt[1]),
             (planes, *mask.max),
         )
-        return replace(model, shapes=model.shapes | {SLOTS: slots, PLACES: mask})
+        return replace(model, shapes=shapes | {SLOTS: slots, PLACES: mask})

@@ -63,6 +63,7 @@ class Job:
 @dataclass(frozen=True)
 class Context:
     job: Job
+    workers: dict[int, Worker]
     work: Path  # shared by all runs whose measurements would be the same
     template: EngineSpec
     gate: Gate
@@ -90,7 +91,8 @@ class Context:
             timing, goal = settings.timing, self.goal
             return Runner(worker, engines, self.gate, self.batches, workload, timing, logs, goal)
 
-        with worker_pool.assemble(host, settings, runner, job.progress.note) as executor:
+        note = job.progress.note
+        with worker_pool.assemble(host, self.workers, settings, runner, note) as executor:
             journal, compiles = (
                 Journal(engines.folder / search_cache.JOURNAL),
                 host.info.dialect.compiles,
@@ -113,7 +115,7 @@ class Context:
 
 
 @contextlib.contextmanager
-def set_up(job: Job) -> Iterator[Context]:
+def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
     target, model, data = job.target, job.export.facts(), job.selection.facts()
     host, profiles = target.host, resolve_profiles(target.profiles, model.signature)
     plugins = tuple(str(job.locate(path).resolve()) for path in target.plugins)
@@ -155,6 +157,7 @@ def set_up(job: Job) -> Iterator[Context]:
             offer = packing_offer.offer(target, job.export, gate.layout.mask, profiles, workload)
             yield Context(
                 replace(job, target=offer.target),
+                workers,
                 work,
                 replace(template, packing=offer.study.packing if offer.study else None),
                 gate,

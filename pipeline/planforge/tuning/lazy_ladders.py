@@ -12,6 +12,7 @@ from planforge.precision.sensitivity.ladder import Ladder
 from planforge.precision.sensitivity.simulation import Simulator, simulator
 from planforge.routes.route import Route
 from planforge.routes.space import Space
+from planforge.shapes import packing
 from planforge.tuning import rung_screening, slow_precisions
 from planforge.tuning.context import Context
 from planforge.variants.content import VariantContent
@@ -42,7 +43,8 @@ class LazyLadders:
                 self._leave_out(precision, why)
         self.space = self._resolve()
         if self._brief:
-            outlook = slow_precisions.find(self._context, self._precisions)
+            packs = self.space.first_guess.get(packing.KNOB) == "on"
+            outlook = slow_precisions.find(self._context, self._precisions, packs)
             for precision, why in outlook.slow.items():
                 self._leave_out(precision, f"{why}. `space=thorough` tries it")
             self._likeliest = outlook.likeliest

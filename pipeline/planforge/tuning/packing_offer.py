@@ -1,7 +1,7 @@
 """Whether a search tries packing: the release must allow it, the graph too, and it must pay."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from planforge.tuning.trials.workloads import Workload
 
 # Packing has its own cost, and makes attention's mask larger.
 _LEAST_GAIN = 1.15
+_SHORT_ROW, _MOST_GROWTH = 128, 1.5  # up to here, attention is a small part of a row's work
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ def offer(
         return PackingOffer(target.without_packing(why), notes=notes)
     pays = study.packing.mask == mask and (times := gain(study.packing)) >= _LEAST_GAIN
     if target.interface == "loader":
+        if pays and dialect.compiles and _suits_one_length(study.packing, profiles, work):
+            study = replace(study, packing=replace(study.packing, one_length=True))
         return PackingOffer(target if pays else target.without_packing(), study)
     if not pays:
         return PackingOffer(target)
@@ -59,6 +62,19 @@ def offer(
         f"left out, for up to {times:.1f}x the speed. The engine then needs `planforge.load`"
     )
     return PackingOffer(target, notes=(note,))
+
+
+def _suits_one_length(packing: Packing, profiles: Sequence[Profile], work: Workload) -> bool:
+    """A compiler picks faster kernels for a fixed length. But a short batch leaves more empty."""
+    if packing.outputs or not packing.extendable:
+        return False
+    longest = _mean([packing.longest(profiles[tightest(profiles, f)]) for f in work.feeds], work)
+    usual = _mean([feed[packing.mask].shape[1] for feed in work.feeds], work)
+    own, fixed = (
+        _gain(Packer(replace(packing, one_length=one), True), profiles, work)
+        for one in (False, True)
+    )
+    return longest <= max(_SHORT_ROW, _MOST_GROWTH * usual) and fixed * _LEAST_GAIN >= own
 
 
 def _gain(packer: Packer, profiles: Sequence[Profile], work: Workload) -> float:

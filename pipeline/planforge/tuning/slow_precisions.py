@@ -20,7 +20,8 @@ class Outlook:
     likeliest: str = "fp16"
 
 
-def find(context: Context, precisions: Collection[str]) -> Outlook:
+def find(context: Context, precisions: Collection[str], packs: bool) -> Outlook:
+    """`packs` is whether the first guess does."""
     quantized = [PRECISIONS[name] for name in precisions if name not in FLOATS]
     rewriter, found = context.writer.rewriter, {}
     total = sum(rewriter.statistics.work.values())
@@ -38,17 +39,19 @@ def find(context: Context, precisions: Collection[str]) -> Outlook:
     calls = rewriter.statistics.samples / context.workload.samples_per_call
     per_call = in_products / calls
     is_transformer = "attention" in context.job.export.facts().traits and in_products > total / 2
-    obstacle = _obstacle(context, model, calls) if is_transformer else ""
+    obstacle = _obstacle(context, model, calls, packs) if is_transformer else ""
     for kind in quantized:
         if not kind.needs_scales and per_call > _FEW_ROWS * weights:
             found[kind.name] = "it shrinks only the weights, and they are not what takes the time"
         elif kind.needs_scales and obstacle and not rewriter.dialect.quantizes_halves:
             found[kind.name] = obstacle
     can_win = is_transformer and not obstacle and rewriter.dialect.compiles
-    return Outlook(found, "int8" if can_win else "fp16")
+    # INT8 takes a simulation first and may fail, so a short budget would end with nothing better.
+    goes_first = can_win and not packs and context.job.clock.seconds is None
+    return Outlook(found, "int8" if goes_first else "fp16")
 
 
-def _obstacle(context: Context, model: ir.Model, calls: float) -> str:
+def _obstacle(context: Context, model: ir.Model, calls: float, packs: bool) -> str:
     found, sizes = blocks.find(model), InputSizes(model)
     lengths = {sizes.of(block.attention.operands[2])[2] for block in found}
     ranges = [
@@ -57,7 +60,8 @@ def _obstacle(context: Context, model: ir.Model, calls: float) -> str:
         for shapes in (p.shapes[queries.name_of(source)] for p in context.template.profiles)
     ]
     varies = any(shortest < longest for shortest, longest in ranges)
-    if varies and not context.writer.rewriter.dialect.fuses_any_length:
-        return "this runtime does not fuse attention whose length varies, and it is slow unfused"
+    if (varies or packs) and not context.writer.rewriter.dialect.fuses_any_length:
+        what = "whose length varies" if varies else "on packed rows"
+        return f"this runtime does not fuse attention {what}, and it is slow unfused"
     work = {name: count / calls for name, count in context.writer.rewriter.statistics.work.items()}
     return block_rules.obstacle(found, work, max((longest for _, longest in ranges), default=0))

@@ -116,6 +116,13 @@ class Worker:
         if not self._process:
             self._start()
 
+    def warm_up(self, device: int) -> None:
+        """Returns at once: the runtime starts while the caller does something else."""
+        process = self._process or self._start()
+        assert process.stdin
+        with contextlib.suppress(BrokenPipeError):  # the next request says why
+            frames.write(process.stdin, {"call": "warm_up", "arguments": {"device": device}})
+
     def admit(self) -> None:
         """Raises `NodeLost` if this worker cannot share a search with the others."""
 

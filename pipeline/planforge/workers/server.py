@@ -114,6 +114,9 @@ class Server:
     def describe(self, device: int) -> object:
         return self._backend.describe(device)
 
+    def warm_up(self, device: int) -> None:
+        self._backend.warm_up(device)
+
     def parse(self, request: object) -> None:
         self._backend.parse(records.parse(BuildRequest, request))
 
@@ -232,4 +235,6 @@ def serve(backend_name: str, replies: IO[bytes]) -> None:
         except EOFError:
             os._exit(0)  # runtimes can crash or hang while the interpreter tears them down
         server.outputs = []
-        frames.write(replies, _answer(server, request), server.outputs)
+        answer = _answer(server, request)
+        if request["call"] != "warm_up":  # what fails there fails again in a request that is heard
+            frames.write(replies, answer, server.outputs)

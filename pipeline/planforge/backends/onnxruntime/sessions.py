@@ -75,6 +75,9 @@ def create_session(
 class OrtBackend(Backend):
     """The engine is the graph itself: ONNX Runtime compiles it at each load."""
 
+    def warm_up(self, device: int) -> None:
+        self.platform(device)
+
     def parse(self, request: BuildRequest) -> None:
         self.load(replace(request.engine, folder=request.graph)).close()
 

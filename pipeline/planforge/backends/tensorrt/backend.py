@@ -69,6 +69,9 @@ class TensorRt:
                 self._builder = self._library.trt.Builder(self._library.logger)
         return self._builder
 
+    def warm_up(self, device: int) -> None:
+        self._open_builder(device)
+
     def parse(self, request: BuildRequest) -> None:
         parsing.parse(self._library, self._open_builder(request.engine.device), request)
 

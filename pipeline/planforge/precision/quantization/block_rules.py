@@ -1,7 +1,7 @@
 """Where quantizing whole blocks pays.
 
 The sizes that fuse are NVIDIA's. The thresholds lie between shapes that were measured to win
-(width 768 with 4,096 tokens in a call) and to lose (width 384 with 2,056).
+(width 768 with 6,304 tokens in a call) and to lose (768 with 4,096, and 384 with 2,056).
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from planforge.precision.quantization.blocks import Block
 _HEAD_WIDTHS = (16, 32, 64)
 _LONGEST = 512  # tokens in a sequence
 _NARROWEST = 640
-_FEWEST_VALUES = 3e6  # tokens in a call, times the width
+_FEWEST_VALUES = 4e6  # tokens in a call, times the width
 
 
 def _width(block: Block) -> int:
