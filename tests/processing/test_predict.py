@@ -121,7 +121,7 @@ def test_texts_that_are_tokenized_together_come_out_as_each_alone(tmp_path):
     def ids(texts):
         return predictor.arrays(texts, lambda feed: {"y": feed["input_ids"]})["y"].tolist()
 
-    predictor, texts = text_predictor(tmp_path, prefix="film "), ["good bad", ("bad", "good")]
+    predictor, texts = text_predictor(tmp_path, prefix="film "), ["good bad film", ("bad", "good")]
     assert ids(texts * 150) == [*ids(texts[:1]), *ids(texts[1:])] * 150
     for bad, cause in (("\ud800", "is not valid Unicode"), (5, "is of type int")):
         with pytest.raises(PlanforgeError, match=f"item 300 {cause}"):

@@ -187,7 +187,7 @@ def server_class(folder):
             return [(position, latency) for position in positions] * passes
 
         def measure_streams(self, handle, how):
-            """A call takes 2 ms, and 0.5 ms for each row. Two streams or more do 1.5 times as many."""
+            """A call takes 2 ms, and 0.5 ms a row. Two streams or more do 1.5 times as many."""
             batch, streams, _, _, calls = how
             knobs = self._sessions[handle].spec.knobs
             record("measure_streams", knobs)
