@@ -19,6 +19,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "pipeline"))
 
 import planforge
+from planforge.backends.packed_session import PackedSession
 from planforge.backends.protocol import Session
 from planforge.io.frames import Arrays
 from planforge.runtime import recorded_sample
@@ -28,7 +29,9 @@ Call = Callable[[], object]
 
 
 def gpu_of(engine: planforge.Engine) -> Session | None:
-    session = getattr(engine._session, "_engine", engine._session)  # if it is packed
+    session = engine._session
+    if isinstance(session, PackedSession):
+        session = session._engine
     return session if hasattr(session, "stream") else None
 
 
@@ -89,13 +92,15 @@ def latency(engine: planforge.Engine, feed: Arrays, seconds: float) -> None:
 
 
 def throughput(engine: planforge.Engine, feeds: list[Arrays], seconds: float) -> str:
-    """A thread for each feed makes one call after another."""
+    """A thread for each feed makes one call after another. The feeds have the same values."""
+    alone, last = engine.run(feeds[0]), []
 
     def caller(feed: Arrays, end: float) -> list[float]:
         marks = [time.perf_counter()]
         while len(marks) < 3 or marks[-1] < end:
-            engine.run(feed)
+            outputs = engine.run(feed)
             marks.append(time.perf_counter())
+        last.append(outputs)
         return np.diff(marks).tolist()
 
     with ThreadPoolExecutor(len(feeds)) as pool:
@@ -103,12 +108,18 @@ def throughput(engine: planforge.Engine, feeds: list[Arrays], seconds: float) ->
             start = time.perf_counter()
             times = np.concatenate([*pool.map(caller, feeds, itertools.repeat(start + length))])
         rate = len(times) * len(next(iter(feeds[0].values()))) / (time.perf_counter() - start)
-    return f"{rate:,.0f} samples/s, p99 {np.percentile(times, 99) * 1000:.2f} ms"
+    gaps = [np.abs(a.astype(float) - alone[n]).max(initial=0) for o in last for n, a in o.items()]
+    p99 = np.percentile(times, 99) * 1000
+    return f"{rate:,.0f} samples/s, p99 {p99:.2f} ms, off a lone call by {np.max(gaps):.2g}"
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
 
 
 def memory(engine: planforge.Engine, feed: Arrays, calls: int, threads: int) -> None:
     """On a GPU, every other call leaves its outputs there. The GPU's figure counts all users."""
-    gpu, status = gpu_of(engine), Path("/proc/self/status")
+    gpu = gpu_of(engine)
 
     def used_after(count: int) -> np.ndarray:
         def caller(first: int) -> None:
@@ -116,8 +127,7 @@ def memory(engine: planforge.Engine, feed: Arrays, calls: int, threads: int) -> 
                 engine.run(feed, on_device=bool(gpu and call // threads % 2))
 
         list(pool.map(caller, range(threads)))
-        resident = int(status.read_text().split("VmRSS:")[1].split()[0]) * 1024
-        return np.array([resident, -gpu.device.free_memory if gpu else 0]) / 2**20
+        return np.array([resident_bytes(), -gpu.device.free_memory if gpu else 0]) / 2**20
 
     with ThreadPoolExecutor(threads) as pool:
         before = used_after(min(calls, 400))

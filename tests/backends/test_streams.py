@@ -4,10 +4,12 @@ import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from benchmarks import loader as benchmark
 
 import planforge
 from planforge.backends.cuda import cuda_api, device_arrays, pinned_memory, uploader
@@ -46,7 +48,7 @@ def route():
 
 
 @pytest.fixture
-def engine(gpu, route, monkeypatch, tmp_path):
+def load(gpu, route, monkeypatch, tmp_path):
     (backend, graph), size, loaded = route, MOST_ROWS * WIDTH * 4, []
 
     def session(spec, options, provider, skipped):
@@ -66,10 +68,21 @@ def engine(gpu, route, monkeypatch, tmp_path):
         backend = pytest.importorskip("tensorrt_rtx").__name__
         monkeypatch.setattr(overlap_cases.open_backend(backend)._library, "is_rtx", False)
     spec = EngineSpec(str(tmp_path), SIGNATURE, PROFILES, {"cuda_graph": graph}, max_cuda_graphs=3)
-    with overlap_cases.open_engine(backend, spec, streams=3) as opened:
+
+    def opened(streams, **changes):
+        loaded.clear()
+        engine = overlap_cases.open_engine(backend, replace(spec, **changes), streams)
+        assert len(loaded) == 1  # one copy of the weights
+        return engine
+
+    yield opened
+    assert getattr(loaded[0], "thread_count", 0) <= 2
+
+
+@pytest.fixture
+def engine(load):
+    with load(3) as opened:
         yield opened
-    [weights] = loaded
-    assert getattr(weights, "thread_count", 0) <= 2
 
 
 @every_route
@@ -146,6 +159,21 @@ def test_staged_calls_run_on_other_threads(engine):
     overlap_cases.the_loading_thread_runs_too(engine)
 
 
+@every_route
+def test_only_the_caller_uses_its_per_thread_stream(load, gpu):
+    with load(1, stream=cuda_api.PER_THREAD_STREAM) as engine, ThreadPoolExecutor(1) as pool:
+        pool.submit(overlap_cases.the_loading_thread_runs_too, engine).result()
+        assert gpu.users[cuda_api.PER_THREAD_STREAM] == {pool.submit(threading.get_ident).result()}
+
+
+@pytest.mark.parametrize("route", ROUTES[1::2], ids="-".join)
+def test_the_benchmark_finds_the_gpu(load, capsys):
+    benchmark.measure(load, {"x": numbers(2, 0)}, seconds=0.001, threads=2, calls=8)
+    printed = capsys.readouterr().out
+    assert "ordinary / (device time + plain upload)" in printed
+    assert printed.count("off a lone call by 0\n") == 4
+
+
 @pytest.mark.parametrize("backend", runtimes.GPU)
 def test_on_a_real_gpu(bench):
     runtimes.require(bench.backend)
@@ -158,11 +186,10 @@ def test_on_a_real_gpu(bench):
     identity = np.eye(WIDTH, dtype=np.float32)
     model = graphs.model(text, twice=2 * identity, identity=identity, one=identity.sum(0))
     profiles = {"main": ProfileSettings(dims={"N": DimRange(1, 600, MOST_ROWS)})}
-    spec = bench.build(
-        model, profiles, {} if "ort" in bench.backend[:3] else {"optimization_level": "0"}
-    )
+    knobs = {} if bench.backend == "ort_cuda" else {"optimization_level": "0"}
+    file = bench.folder / "spec.json"
+    file.write_text(json.dumps(records.plain(bench.build(model, profiles, knobs))))
     python = runtimes.python_for(bench.backend) or sys.executable
-    arguments = ("-m", "support.overlap_cases", bench.backend, json.dumps(records.plain(spec)))
-    source = str(Path(planforge.__file__).parents[1])
-    printed = command(Path(__file__).parents[1], python, *arguments, PYTHONPATH=source).stdout
-    assert len(printed.splitlines()) >= 2 * len(overlap_cases.CASES)
+    arguments = ("-m", "support.overlap_cases", bench.backend, file)
+    printed = command(Path(__file__).parents[1], python, *arguments).stdout
+    assert printed.count(" s: passed") == 2 * len(overlap_cases.CASES)

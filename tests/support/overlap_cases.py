@@ -1,19 +1,26 @@
 """What an engine promises to threads, checked on a model that computes y = 2x + 1.
 
-It needs only NumPy and the runtime. As a program, it takes a backend and an `EngineSpec` as JSON.
+It needs only NumPy and the runtime. As a program, it takes a backend and an `EngineSpec`'s file.
 """
 
+import faulthandler
 import json
 import multiprocessing
 import sys
 import threading
 import time
+import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+
+sys.path.insert(
+    0, str(Path(__file__).parents[2] / "pipeline")
+)  # another Python may ignore PYTHONPATH
 
 import planforge
 from planforge.backends.cuda import cuda_api, device_arrays
@@ -154,12 +161,25 @@ CASES = (
     closing_ends_calls_cleanly,
 )
 
-if __name__ == "__main__":
-    built = records.parse(EngineSpec, json.loads(sys.argv[2]))
+
+def main(backend, spec_file):
+    """Goes on after a failure, and returns how many there were."""
+    built, failures = records.parse(EngineSpec, json.loads(Path(spec_file).read_text())), 0
     for graphs in ("off", "on"):
-        changed = replace(built, knobs=built.knobs | {"cuda_graph": graphs}, max_cuda_graphs=3)
-        opened = open_engine(sys.argv[1], changed, streams=3)
+        spec = replace(built, knobs=built.knobs | {"cuda_graph": graphs}, max_cuda_graphs=3)
+        engine = open_engine(backend, spec, streams=3)
         for case in CASES:
-            began = time.perf_counter()
-            case(opened)
-            print(f"{graphs} {case.__name__}: {time.perf_counter() - began:.2f} s", flush=True)
+            began, outcome = time.perf_counter(), "passed"
+            try:
+                case(engine)
+            except Exception:
+                failures, outcome = failures + 1, f"failed\n{traceback.format_exc()}"
+            seconds = time.perf_counter() - began
+            print(f"cuda_graph={graphs} {case.__name__}, {seconds:.2f} s: {outcome}", flush=True)
+    return failures
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(40, exit=True)  # a deadlock shows where each thread is
+    sys.exit(main(*sys.argv[1:]))

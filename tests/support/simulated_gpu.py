@@ -28,6 +28,7 @@ class Driver:
         self.memory, self.pinned, self.allocations = {}, {}, 0
         self.faults = []  # calls that would have spoilt another thread's capture
         self.capturing = None
+        self.users = collections.defaultdict(set)  # the threads that queued work on each stream
         self._queues, self._done = collections.defaultdict(collections.deque), collections.Counter()
         self._events, self._graphs, self._recorded = {}, {}, {}
         self._lock, self._handles, self._random = (
@@ -41,6 +42,7 @@ class Driver:
         return getattr(real, name) if name[0] == "C" else lambda *_: (OK, value)
 
     def queue(self, stream, work):
+        self.users[int(stream)].add(threading.get_ident())
         if self.capturing not in (None, threading.get_ident()):
             self.faults.append(work)
         with self._lock:

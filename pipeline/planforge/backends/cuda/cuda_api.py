@@ -21,6 +21,7 @@ FORKED = (
     "this process was forked after CUDA had started, so it cannot use the GPU. Start processes "
     "with multiprocessing's `spawn`, or fork before anything uses CUDA and load the release after."
 )
+PER_THREAD_STREAM = 2  # this handle means another stream in each thread
 _started_in: int | None = None  # a process
 _thread = threading.local()
 
@@ -196,6 +197,7 @@ class Stream:
         self.handle = handle
         self._stream = driver.CUstream(handle)
         self._event: Any = None
+        self.is_per_thread = handle == PER_THREAD_STREAM
 
     def follow(self, other: "Stream") -> None:
         """Later work on this stream waits for what is on `other` now. The host does not."""

@@ -4,8 +4,10 @@ The driver copies such an array into pinned memory on one core, and that takes s
 long as the transfer. Here a few threads share the copy, and each piece leaves as soon as it is in.
 """
 
+import contextlib
 import ctypes
 import os
+from concurrent.futures import Future
 
 from planforge.backends.cuda import cuda_api
 from planforge.backends.cuda.cuda_api import DeviceArray
@@ -28,7 +30,8 @@ class Uploader:
         self, name: str, source: Array | DeviceArray, target: DeviceArray, stream: cuda_api.Stream
     ) -> None:
         """The stream must be waited for before `name` is copied again."""
-        if isinstance(source, DeviceArray) or source.nbytes < LEAST_BYTES or not HELPERS:
+        has_help = HELPERS and not stream.is_per_thread
+        if isinstance(source, DeviceArray) or source.nbytes < LEAST_BYTES or not has_help:
             stream.copy(source, target)
         elif cuda_api.is_pinned(address := source.ctypes.data):
             stream.upload(address, target.pointer, source.nbytes)
@@ -50,10 +53,12 @@ class Uploader:
                 ctypes.memmove(pinned + start, address + start, count)
                 stream.upload(pinned + start, pointer + start, count)
 
-        shares = [helper.submit(send) for helper in self._helpers]
-        try:
+        with contextlib.ExitStack() as shares:  # after an error too, none may outlive `source`
+            for helper in self._helpers:
+                shares.callback(_end, helper.submit(send))
             send()
-        finally:
-            for share in shares:
-                if not share.cancel():
-                    result_of(share)
+
+
+def _end(share: Future[None]) -> None:
+    if not share.cancel():
+        result_of(share)

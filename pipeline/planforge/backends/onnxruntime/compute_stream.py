@@ -52,7 +52,7 @@ class ComputeStream:
             self._device.activate()
             return in_turn()
 
-        if hasattr(self._thread, "loaded"):
+        if hasattr(self._thread, "loaded") or self.stream.is_per_thread:
             return in_turn()
         return result_of(self._helper.submit(on_helper))
 
