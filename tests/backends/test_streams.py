@@ -12,7 +12,7 @@ import pytest
 from benchmarks import loader as benchmark
 
 import planforge
-from planforge.backends.cuda import cuda_api, device_arrays, pinned_memory, uploader
+from planforge.backends.cuda import cuda_api, device_arrays, gpu_session, pinned_memory, uploader
 from planforge.backends.onnxruntime import cuda_provider, sessions
 from planforge.backends.protocol import EngineSpec
 from planforge.backends.tensorrt.library import Library
@@ -20,6 +20,7 @@ from planforge.io import records
 from planforge.shapes.profile import Profile, Range
 from planforge.shapes.settings import DimRange, ProfileSettings
 from planforge.shapes.signature import Signature, TensorSpec
+from planforge.workers.overlapping_calls import Callers, in_host_arrays
 from support import graphs, overlap_cases, runtimes, simulated_gpu
 from support.overlap_cases import MOST_ROWS, WIDTH, numbers
 from support.projects import command
@@ -193,3 +194,31 @@ def test_on_a_real_gpu(bench):
     arguments = ("-m", "support.overlap_cases", bench.backend, file)
     printed = command(Path(__file__).parents[1], python, *arguments).stdout
     assert printed.count(" s: passed") == 2 * len(overlap_cases.CASES)
+
+
+@pytest.mark.parametrize(("least", "copies"), [(1, 0), (1 << 25, 1)])
+@pytest.mark.parametrize("route", ROUTES[1::2], ids="-".join)
+def test_a_large_staged_input_is_timed_without_a_copy(engine, monkeypatch, least, copies):
+    monkeypatch.setattr(gpu_session, "IN_PLACE_BYTES", least)
+    call, copied = engine._session.stage({"x": numbers(2, 0)}), []
+    call()
+    monkeypatch.setattr(uploader.Uploader, "copy", lambda *_: copied.append(1))
+    call()
+    assert (len(copied), engine._session.captured_graphs) == (copies, 1)
+
+
+@every_route
+@pytest.mark.parametrize("from_host", [False, True])
+def test_a_search_times_and_checks_overlapping_calls(load, monkeypatch, from_host):
+    monkeypatch.setattr(gpu_session, "IN_PLACE_BYTES", numbers(600, 0).nbytes)
+    with load(1) as engine:
+        session, callers = engine._session, Callers(engine._session)
+        for rows in (2, 600):
+            feeds = [{"x": numbers(rows, seed)} for seed in range(2)]
+            feeds = [in_host_arrays(session, feed) for feed in feeds] if from_host else feeds
+            callers.keep(rows, feeds, from_host)
+            assert len(callers.measure(rows, 3, 0, 0, 9).call_ms) == 10  # whole passes
+        worst = callers.least_alike(feeds, list(map(session.run, feeds)), 3, 12)
+        callers.close()
+    for feed, outputs in zip(feeds, worst, strict=True):
+        np.testing.assert_array_equal(outputs["y"], 2 * feed["x"] + 1)

@@ -61,7 +61,7 @@ def served(point: ServingPoint) -> str:
 
 
 def inputs_from(inputs: str) -> str:
-    return "from pinned host memory" if inputs == "host" else "on the device"
+    return "from host memory" if inputs == "host" else "on the device"
 
 
 def serving_rival(manifest: Manifest) -> str:

@@ -20,6 +20,9 @@ from planforge.shapes.signature import Shape, TensorSpec
 
 Tensors = Mapping[str, Array | DeviceArray]
 BULKY_BYTES = 1 << 17  # from here on, one more copy on the host shows in a call's time
+# A staged input of this size is read where it lies, as a caller's is. Smaller ones are copied, so
+# that the many of one shape share a CUDA graph.
+IN_PLACE_BYTES = 1 << 25
 _Output = TypeVar("_Output")
 _GpuSession = TypeVar("_GpuSession", bound="GpuSession")
 
@@ -92,11 +95,12 @@ class GpuSession(Session):
             placed = {**self._place(arrays, cuda_api.Buffers())}
             placed |= {name: arrays[name] for name in from_host}
             self.stream.wait()
+        in_place = sum(array.nbytes for array in arrays.values()) >= IN_PLACE_BYTES
 
         def call() -> None:
             with GPU_WORK:
                 self.device.activate()
-                self._launch(profile, placed)
+                self._launch(profile, placed, in_place)
                 self.stream.wait()
 
         return call
