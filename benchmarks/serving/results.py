@@ -59,8 +59,8 @@ def _rows(result: Mapping[str, Any]) -> Iterator[Sequence[str]]:
 
 
 def _served(point: Mapping[str, Any]) -> str:
-    rate = wording.rate(point["samples_per_second"])
-    return f"{rate}/s at {point['batch']} by {point['streams']}, p99 {point['p99_ms']:.3g} ms"
+    rate, p99 = (wording.rate(point[key]) for key in ("samples_per_second", "p99_ms"))
+    return f"{rate}/s at {point['batch']} by {point['streams']}, p99 {p99} ms"
 
 
 def _note(result: Mapping[str, Any]) -> str:

@@ -98,6 +98,16 @@ def test_placement_is_a_knob(cnn):
     ]
 
 
+@pytest.mark.parametrize("dialect", [TYPED, WEAKLY_TYPED])
+def test_a_pool_before_a_float_head_is_between_quantizers_on_request(cnn, dialect):
+    def after_the_pool(placement):
+        graph = Graph(cnn.variant(dialect, precision="int8", placement=placement)[1])
+        (result,) = graph.nodes["mean_node"].output
+        return [node.op_type for node in graph.nodes.values() if result in node.input]
+
+    assert after_the_pool("pooled") == ["QuantizeLinear"] != after_the_pool("fused")
+
+
 def test_a_square_matmul_weight_is_scaled_along_its_outputs(tmp_path):
     weight = graphs.normal(16, 16) * np.logspace(-2, 1, 16, dtype=np.float32)
     model = graphs.model("g (float[N,16] x) => (float[N,16] y) { y = MatMul(x, w) }", w=weight)

@@ -13,6 +13,7 @@ from planforge.runtime.manifest import ServingPoint
 from planforge.shapes.profile import Profile, Range
 from planforge.tuning.serving import points
 from planforge.tuning.serving.batch_sizes import Batcher, steps
+from planforge.workers.overlapping_calls import steady_part
 
 SIZES, STREAMS = steps(512), steps(8)
 
@@ -50,6 +51,16 @@ def test_no_larger_batch_is_run_once_the_smallest_misses_the_limit():
 def test_of_two_points_that_are_about_as_fast_the_quicker_is_served():
     quick, slow = ServingPoint(64, 2, 1000, 5), ServingPoint(256, 4, 1005, 40)
     assert points.best([slow, quick], None) == quick
+
+
+@pytest.mark.parametrize(
+    "ends",
+    [[13, 20, 27, 34, 41, 48, 55], [14, 14, 28, 28, 42, 42, 49]],
+    ids=["after an upload of 6, in turns", "in step"],
+)
+def test_a_short_timing_of_two_streams_has_the_rate_of_a_long_one(ends):
+    traffic = steady_part(list(zip([0, 0, *ends], ends, strict=False)), 2, 2)
+    assert (traffic.seconds, traffic.call_ms) == (4 * 7, [14000] * 4)
 
 
 def samples(*widths):

@@ -51,7 +51,7 @@ class TuningDisplay:
             latency = f"{wording.rate(point.samples_per_second):>9}/s"
         self.note(f"{trial.index + 1:3} {trial.status:10} {latency} {took}  {route!r}")
         if point:
-            self.note(f"    at {point.place}, p99 {point.p99_ms:.3g} ms")
+            self.note(f"    at {point.place}, p99 {wording.rate(point.p99_ms)} ms")
         if trial.message:
             self.note(f"    {' '.join(trial.message.split())[:400]}")
         if trial.crowded:

@@ -50,14 +50,14 @@ def plain_name(plain: Comparison) -> str:
     return name if plain.accurate else f"{name}, which fails the gates"
 
 
-def rate(samples_per_second: float) -> str:
-    return (
-        f"{samples_per_second:,.0f}" if samples_per_second >= 100 else f"{samples_per_second:.3g}"
-    )
+def rate(value: float) -> str:
+    """Three digits or more, and no exponent for a large one."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def served(point: ServingPoint) -> str:
-    return f"{rate(point.samples_per_second)} samples/s at {point.place}, p99 {point.p99_ms:.3g} ms"
+    p99 = rate(point.p99_ms)
+    return f"{rate(point.samples_per_second)} samples/s at {point.place}, p99 {p99} ms"
 
 
 def inputs_from(inputs: str) -> str:

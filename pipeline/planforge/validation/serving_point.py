@@ -20,7 +20,7 @@ from planforge.validation.leaking_rows import judge_rows
 from planforge.workers.client import LoadedEngine, Worker
 
 _TIMED_CALLS = 300
-_WARMUP_CALLS = 10
+_WARMUP_S = 0.2
 _MOST_POINTS = 6
 _OVERLAPPING_CALLS = 24  # on each stream
 _DISTINCT_BATCHES = 3
@@ -45,8 +45,7 @@ class ServingCheck:
         for attempt in range(_MOST_POINTS):
             with worker.load(spec) as engine, progress.step(f"timing {serving.place}"):
                 meter, place = Meter(engine, self.batcher, tuned.inputs), serving.where
-                meter.traffic(*place, 0, 0, _WARMUP_CALLS)
-                point = meter.point(*place, [meter.traffic(*place, 0, 0, _TIMED_CALLS)])
+                point = meter.point(*place, [meter.traffic(*place, _WARMUP_S, 0, _TIMED_CALLS)])
             if point.p99_ms <= limit:
                 # The rate that was timed beside the other routes' stands, if there is one.
                 kept = point if attempt else replace(serving, p99_ms=point.p99_ms)

@@ -70,24 +70,20 @@ class Callers:
         for caller in (one for one in callers if batch not in one.calls):
             stage = functools.partial(timed_call, caller.session, from_host=from_host)
             caller.calls[batch] = list(caller.thread.map(stage, feeds))
-        if warmup_s:
-            self._drive(callers, batch, _Turns(1, warmup_s, 0))
-        return self._drive(callers, batch, _Turns(len(feeds), seconds, least_calls))
+        turns, clock = (
+            _Turns(len(feeds), streams, warmup_s, seconds, least_calls),
+            time.perf_counter,
+        )
 
-    def _drive(self, callers: Sequence[_Caller], batch: int, turns: "_Turns") -> Traffic:
-        clock = time.perf_counter
-
-        def work(caller: _Caller) -> list[float]:
-            calls, times = caller.calls[batch], []
+        def work(caller: _Caller) -> list[tuple[float, float]]:
+            calls, spans = caller.calls[batch], []
             while (turn := turns.take()) is not None:
                 start = clock()
                 calls[turn % len(calls)]()
-                times.append((clock() - start) * 1000)
-            return times
+                spans.append((start, clock()))
+            return spans
 
-        start = clock()
-        times = _together(callers, work)
-        return Traffic(clock() - start, list(itertools.chain(*times)))
+        return steady_part(list(itertools.chain(*_together(callers, work))), turns.lead, streams)
 
     def least_alike(
         self, feeds: Sequence[Arrays], alone: Sequence[Arrays], streams: int, calls: int
@@ -97,7 +93,7 @@ class Callers:
         for caller in callers:  # a first call may hold the others up
             for feed in feeds:
                 caller.thread.submit(caller.session.run, feed).result()
-        turns, lock = _Turns(len(feeds), 0, calls), threading.Lock()
+        turns, lock = _Turns(len(feeds), streams, 0, 0, calls), threading.Lock()
         worst = [(-1.0, outputs) for outputs in alone]
 
         def work(caller: _Caller) -> None:
@@ -124,19 +120,36 @@ class Callers:
 
 
 class _Turns:
-    """Numbers the calls of all threads, and ends them after a whole pass."""
+    """Numbers the calls of all threads: a warm-up, whole passes, and enough to keep all busy."""
 
-    def __init__(self, feeds: int, seconds: float, least: int) -> None:
-        self._feeds, self._least, self._taken = feeds, least, 0
-        self._end, self._lock = time.perf_counter() + seconds, threading.Lock()
+    def __init__(
+        self, feeds: int, streams: int, warmup_s: float, seconds: float, least: int
+    ) -> None:
+        self._feeds, self._streams, self._seconds, self._least = feeds, streams, seconds, least
+        self.lead = self._total = 0  # the calls of the warm-up, and all of them, once known
+        self._taken, self._end, self._lock = 0, time.perf_counter() + warmup_s, threading.Lock()
 
     def take(self) -> int | None:
         with self._lock:
-            may_end = self._taken >= self._least and not self._taken % self._feeds
-            if may_end and time.perf_counter() >= self._end:
+            now, timed = time.perf_counter(), self._taken - self.lead
+            if now >= self._end and not self._total:
+                if not self.lead and timed >= self._streams:
+                    self.lead, self._end = timed, now + self._seconds
+                elif self.lead and timed >= self._least and not timed % self._feeds:
+                    self._total = self._taken + self._streams - 1
+            if 0 < self._total <= self._taken:
                 return None
             self._taken += 1
             return self._taken - 1
+
+
+def steady_part(spans: Sequence[tuple[float, float]], lead: int, streams: int) -> Traffic:
+    """Without the `lead` first calls, and the last, beside which some streams were idle.
+
+    A first upload has no computing to hide behind, which would weigh on a short timing.
+    """
+    timed, ends = sorted(spans)[lead : len(spans) - streams + 1], sorted(end for _, end in spans)
+    return Traffic(ends[-streams] - ends[lead - 1], [(end - start) * 1000 for start, end in timed])
 
 
 def _together(callers: Iterable[_Caller], work: Callable[[_Caller], T]) -> list[T]:

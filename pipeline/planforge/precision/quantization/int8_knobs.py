@@ -28,8 +28,8 @@ PLACEMENT = Knob(
     "placement",
     "graph",
     "fused",
-    ("fused", "inputs"),
-    "Quantize residual branches and pooling too, or only the inputs of weighted nodes.",
+    ("fused", "inputs", "pooled"),
+    "Quantize residual branches and pools' inputs too, or neither, or pools' results as well.",
     needs=("conv",),
 )
 

@@ -82,6 +82,14 @@ class SymmetricQuantizer:
             elif queries.op(node) in POOLS - {"MaxPool"} and inputs[0] in results:
                 # TensorRT moves the next quantizer up through a MaxPool by itself.
                 self._quantize_input(node, 0)
+                if self._request.knobs.get("placement") == "pooled":
+                    self._quantize_result(node)
+
+    def _quantize_result(self, pool: ir.Node) -> None:
+        """Without a quantizer after it, all of a pool's input is first written out as floats."""
+        for reader, index in list(pool.outputs[0].uses()):
+            if index == 0 and queries.op(reader) not in ("QuantizeLinear", "Shape"):
+                self._quantize_input(reader, 0)
 
     def _quantize_input(self, node: ir.Node, index: int) -> None:
         value = queries.present_inputs(node)[index]

@@ -17,7 +17,7 @@ from planforge.workers.overlapping_calls import Traffic
 
 MOST_FEEDS = 8  # each may take a CUDA graph on every stream
 _MOST_STREAMS = 8
-_CALLS_A_STREAM = 3  # the fewest in which calls overlap most of the time
+_CALLS_A_STREAM = 3
 _CALLS_FOR_P99 = 100
 _PARTS = 4
 
