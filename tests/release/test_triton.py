@@ -7,15 +7,13 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
-from planforge.backends.protocol import Platform
 from planforge.errors import PlanforgeError
-from planforge.io import digests, records
-from planforge.release.describing import engine_dtypes
+from planforge.io import digests
 from planforge.release.triton.protobuf_schema import model_config
 from planforge.release.triton.repository import add_model
 from planforge.runtime.verify import verify
-from planforge.shapes.signature import Signature
 from support import graphs
+from support.manifests import relabel, tuned
 from support.projects import Project, command
 
 IDS, SCALE, HIDDEN, TOP = "in:0", 'x "y"\\', "past.0.key", "a/b"
@@ -53,29 +51,12 @@ def tensors(entries):
     return {e.name: (model_config().DataType.Name(e.data_type), list(e.dims)) for e in entries}
 
 
-def serve(release, settings="", name=None, version=1):
-    (release.parent / "own.pbtxt").write_text(settings)
+def serve(release, settings="", name=None, version=1, **kind):
+    (release.parent / "own.pbtxt").write_text(settings, encoding="utf-8")
     notes, own = [], release.parent / "own.pbtxt"
-    model = add_model(release, release.parent / "models", name, version, own, None, notes.append)
+    models = release.parent / "models"
+    model = add_model(release, models, name, version, own, None, notes.append, **kind)
     return read(model), notes
-
-
-def relabel(release, backend, version="10.3.0", options=None, **changes):
-    """Makes it the release of a GPU backend. Nothing here deserializes a plan."""
-    found = verify(release)
-    if backend.startswith("tensorrt"):
-        (release / "model.onnx").rename(release / "model.plan")
-    manifest, platform = records.plain(found), Platform(backend, {"runtime": version}, "GPU")
-    (release / "manifest.json").unlink()
-    manifest["backend"] |= {
-        "name": backend,
-        "versions": platform.versions,
-        "options": options or {},
-    }
-    manifest["engine_dtypes"] = engine_dtypes(platform, Signature(found.inputs, found.outputs))
-    manifest |= {"files": digests.of_each_file(release), "route": {}, **changes}
-    (release / "manifest.json").write_text(json.dumps(manifest))
-    return release
 
 
 def profile(name, batch, length):
@@ -197,6 +178,10 @@ def test_the_cuda_providers_options_are_passed_on(release):
         ({"settings": 'input { name: "x" }'}, "comes from the engine"),
         ({"settings": "instance_group { kind: KIND_GPU }"}, "Use KIND_CPU"),
         ({"name": "../up"}, "cannot name a model"),
+        ({"settings": "max_batch_size: 0 dynamic_batching {}"}, "above 0"),
+        ({"settings": "optimization { cuda { graphs: true } }", "loader": True}, "does not apply"),
+        ({"settings": "sequence_batching {}", "loader": True}, "does not apply"),
+        ({"raw": True}, "holds no preprocessing.*Leave out --raw"),
     ],
 )
 def test_settings_that_cannot_work_write_nothing(release, arguments, message):
@@ -205,13 +190,64 @@ def test_settings_that_cannot_work_write_nothing(release, arguments, message):
     assert not (release.parent / "models").exists()
 
 
+def test_what_no_backend_of_tritons_can_run_goes_through_the_loader(release):
+    relabel(release, "tensorrt", "8.6.1", {"strip_weights": "on"})
+    with pytest.raises(PlanforgeError, match=r"unfilled\. Add --loader"):
+        serve(release)
+    config, _ = serve(release, loader=True)
+    assert (config.backend, tensors(config.input)[IDS]) == ("python", ("TYPE_INT64", [-1]))
+    [group] = config.instance_group
+    assert (group.kind, list(group.profile)) == (group.KIND_GPU, [])
+    assert verify(release.parent / "models/main/1/release") == verify(release)
+    assert serve(relabel(release, "tensorrt_rtx"), name="rtx")[0].backend == "python"
+
+
 @pytest.mark.parametrize(
-    ("backend", "options", "message"),
-    [("tensorrt", {"strip_weights": "on"}, "unfilled"), ("tensorrt_rtx", {}, "no backend")],
+    ("backend", "loader"), [("ort_cpu", False), ("tensorrt", False), ("tensorrt", True)]
 )
-def test_what_triton_cannot_run_is_refused(release, backend, options, message):
-    with pytest.raises(PlanforgeError, match=message):
-        serve(relabel(release, backend, options=options))
+def test_the_tuned_batch_and_streams_reach_the_config(release, backend, loader):
+    def served(name, settings=""):
+        config, _ = serve(release, settings, name, loader=loader)
+        delay = config.dynamic_batching.max_queue_delay_microseconds
+        delay = delay if config.HasField("dynamic_batching") else None
+        return config.max_batch_size, config.instance_group[0].count, delay
+
+    relabel(release, backend, serving=tuned(12, 3, p99_ms=6))
+    assert served("free") == (12, 3, 2000)
+    relabel(release, backend, serving=tuned(12, 3, p99_ms=6, p99_limit_ms=7))
+    assert served("limited") == (12, 3, 500)
+    assert served("own", "max_batch_size: 4 dynamic_batching {} instance_group {}") == (4, 3, 0)
+    assert served("marked", "\ufeffmax_batch_size: 0\r\ninstance_group { count: 1 }") == (
+        0,
+        1,
+        None,
+    )
+
+
+@pytest.mark.parametrize("loader", [False, True])
+def test_rows_that_may_affect_each_other_are_batched_only_on_request(release, loader):
+    relabel(release, "tensorrt", serving=tuned(12, 3), gates=[])
+    config, notes = serve(release, loader=loader)
+    assert not config.HasField("dynamic_batching")
+    [note] = [note for note in notes if "not batched together" in note]
+    assert ("--disable-auto-complete-config" in note) != loader
+    config, _ = serve(release, "dynamic_batching {}", version=2, loader=loader)
+    assert config.HasField("dynamic_batching")
+
+
+def test_requests_are_not_joined_into_a_batch_between_two_profiles(release):
+    profiles = [profile("many", (16, 16, 32), (8, 8, 8)), profile("few", (1, 4, 8), (8, 8, 8))]
+    relabel(release, "tensorrt", profiles=profiles, serving=tuned(32, 1))
+    config, notes = serve(release)
+    assert not config.HasField("dynamic_batching") and "fit no profile" in "".join(notes)
+    assert serve(release, "max_batch_size: 8", version=2)[0].HasField("dynamic_batching")
+
+
+def test_a_version_that_the_new_config_would_break_is_named(release):
+    serve(release)
+    assert "another kind" not in "".join(serve(release, version=2)[1])
+    notes = serve(release, version=3, loader=True)[1]
+    assert [note[:9] for note in notes if "another kind" in note] == ["Version 1", "Version 2"]
 
 
 def test_versions_are_added_and_nothing_is_overwritten(release):

@@ -29,11 +29,15 @@ def require(backend, to_run=True):
     """The backend's description. Skips the test, with the reason, if it cannot be used here."""
     found = _probe(backend)
     if found.info is None or (to_run and found.problem):
-        # On a machine that is meant to have it, a skip would hide a failure.
-        if backend in os.environ.get("PLANFORGE_TEST_REQUIRE", "").split(","):
-            pytest.fail(found.problem)
-        pytest.skip(f"{backend}: {found.problem}")
+        do_without(backend, found.problem)
     return found.info
+
+
+def do_without(name, problem):
+    """On a machine that is meant to have it, a skip would hide a failure."""
+    if name in os.environ.get("PLANFORGE_TEST_REQUIRE", "").split(","):
+        pytest.fail(problem)
+    pytest.skip(f"{name}: {problem}")
 
 
 @functools.cache

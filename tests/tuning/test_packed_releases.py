@@ -10,7 +10,6 @@ import pytest
 import planforge
 from planforge.backends.packer import Packer
 from planforge.errors import PlanforgeError
-from planforge.release.triton.repository import add_model
 from planforge.runtime import manifest
 from planforge.runtime.self_test import self_test
 from support import encoders, graphs
@@ -68,10 +67,7 @@ def test_the_gates_reach_the_most_rows_and_the_fewest(packed):
     assert [gate["value"] for gate in gates if gate["check"] == "row_leak"] == [0]
 
 
-def test_an_older_loader_and_triton_refuse_it(packed, tmp_path, monkeypatch):
-    with pytest.raises(PlanforgeError, match=r"Triton cannot.*release\.interface=plain"):
-        add_model(packed.release, tmp_path / "models", None, 1, None, None, print)
-    assert not (tmp_path / "models").exists()
+def test_an_older_loader_refuses_it(packed, monkeypatch):
     monkeypatch.setattr(manifest, "FORMAT_VERSION", 1)
     with pytest.raises(PlanforgeError, match="format version 2"):
         planforge.load(packed.release)

@@ -68,11 +68,17 @@ def triton(
         Path | None, typer.Option(help="Part of a config.pbtxt to merge in, such as batching.")
     ] = None,
     key: PublicKey = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Take texts, images or audio, as `predict` does.")
+    ] = False,
+    loader: Annotated[
+        bool, typer.Option("--loader", help="Use the Python backend, even for a plain engine.")
+    ] = False,
 ) -> None:
     """Add a release to a Triton model repository."""
     from planforge.release.triton.repository import add_model
 
-    model = add_model(folder, repository, name, version, config, key, print)
+    model = add_model(folder, repository, name, version, config, key, print, raw=raw, loader=loader)
     print(f"Wrote version {version} of {model}.")
 
 

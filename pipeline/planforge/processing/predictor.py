@@ -40,38 +40,13 @@ class Predictor:
         self, files: Mapping[str, bytes], signature: Signature, profiles: Sequence[Profile]
     ) -> None:
         """`files` are the release's, by name."""
-        if PROCESSING_FILE not in files:
-            raise PlanforgeError(
-                "this release holds no preprocessing: its samples were ready tensors, or an "
-                "earlier planforge built it. Call `run`, or build it from texts, images or audio."
-            )
-        content = json.loads(files[PROCESSING_FILE])
-        if content["format_version"] > FORMAT_VERSION:
-            raise PlanforgeError(f"{PROCESSING_FILE} is of a later format. Upgrade planforge.")
-        self.processing = records.parse(Processing, content)
+        self.processing = read_processing(files, "Call `run`")
         tokenizer = files.get(TOKENIZER_FILE, b"").decode()
         self._encoder = self.processing.preparation.encoder(signature, tokenizer)
         self._signature, self._profiles = signature, profiles
 
     def arrays(self, items: Iterable[Any], run: Run) -> Arrays:
-        rows = [one.outputs | one.answer.arrays for one in self.each(items, run)]
-        if not rows:
-            return self._no_rows()
-        return {name: _stacked([row[name] for row in rows]) for name in rows[0]}
-
-    def _no_rows(self) -> Arrays:
-        """Code that reads a result by name works on an empty one too."""
-        processing, specs = self.processing, {s.name: s for s in self._signature.outputs}
-        found: Arrays = {
-            name: np.zeros([0, *(d if isinstance(d, int) else 0 for d in s.dims[1:])], s.dtype)
-            for name, s in specs.items()
-        }
-        if processing.mask and processing.sequence_outputs:
-            found["length"] = np.zeros(0, int)
-        if reading := processing.reading:
-            dims = specs[reading.output].dims[1:] if reading.output in specs else ()
-            found |= of_no_items(reading, dims, bool(processing.preparation.text))
-        return found
+        return stack_predictions(self.each(items, run)) or no_rows(self.processing, self._signature)
 
     def each(self, items: Iterable[Any], run: Run) -> Iterator[Prediction]:
         """In the order of `items`."""
@@ -156,6 +131,42 @@ class Predictor:
         if processing.mask and processing.sequence_outputs:
             own["length"] = np.array(np.count_nonzero(feed[processing.mask][row]))
         return Prediction(own, answer)
+
+
+def read_processing(files: Mapping[str, bytes], otherwise: str) -> Processing:
+    if PROCESSING_FILE not in files:
+        raise PlanforgeError(
+            "this release holds no preprocessing: its samples were ready tensors, or an "
+            f"earlier planforge built it. {otherwise}, or build it from texts, images or audio."
+        )
+    content = json.loads(files[PROCESSING_FILE])
+    if content["format_version"] > FORMAT_VERSION:
+        raise PlanforgeError(f"{PROCESSING_FILE} is of a later format. Upgrade planforge.")
+    return records.parse(Processing, content)
+
+
+def no_rows(processing: Processing, signature: Signature) -> Arrays:
+    """The result for no items, with every array of any other. A size that varies is 0."""
+    reading, specs = processing.reading, {spec.name: spec for spec in signature.outputs}
+    read = specs.get(reading.output) if reading else None
+    is_flat = reading and reading.kind == "objects" and read and len(read.dims) == 2
+    found: Arrays = {}
+    for name, spec in specs.items():
+        row = [d if isinstance(d, int) else 0 for d in (spec.dims if is_flat else spec.dims[1:])]
+        if processing.mask and name in processing.sequence_outputs:
+            row[0] = 0
+        found[name] = np.zeros([0, *row], spec.dtype)
+    if processing.mask and processing.sequence_outputs:
+        found["length"] = np.zeros(0, int)
+    if reading:
+        dims = read.dims[1:] if read else ()
+        found |= of_no_items(reading, dims, bool(processing.preparation.text))
+    return found
+
+
+def stack_predictions(predictions: Iterable[Prediction]) -> Arrays:
+    rows = [one.outputs | one.answer.arrays for one in predictions]
+    return {name: _stacked([row[name] for row in rows]) for name in rows[0]} if rows else {}
 
 
 def _stacked(rows: Sequence[Array]) -> Array:

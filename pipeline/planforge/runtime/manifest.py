@@ -153,6 +153,21 @@ class Manifest:
         return self.backend.options | self.route
 
     @property
+    def needs_loader(self) -> bool:
+        """Whether the engine's file takes other inputs than the model's own."""
+        return self.format_version > 1
+
+    @property
+    def has_independent_rows(self) -> bool:
+        """Whether validation found that the rows of a batch do not affect each other."""
+        return any(gate.check == "row_leak" for gate in self.gates) or self.packing is not None
+
+    @property
+    def paddable_inputs(self) -> tuple[str, ...]:
+        """Those that may get more zeros along their second axis, with no change of a result."""
+        return self.packing.inputs if self.packing and self.packing.extendable else ()
+
+    @property
     def engine_files(self) -> dict[str, str]:
         """With a graph's side file, or the graph that holds a stripped plan's weights."""
         return {name: sha for name, sha in self.files.items() if name.startswith("model.")}

@@ -13,7 +13,7 @@ def settings(served: Served) -> dict[str, Any]:
     if served.knobs.get("strip_weights") == "on":
         raise PlanforgeError(
             "this plan has no weights, and Triton would run it unfilled. "
-            "Build with backend.options.strip_weights=off."
+            "Add --loader, or build with backend.options.strip_weights=off."
         )
     if served.knobs.get("version_compatible") == "on":
         served.note("Start Triton with --backend-config=tensorrt,version-compatible=true")

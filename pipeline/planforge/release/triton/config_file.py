@@ -8,13 +8,14 @@ from google.protobuf import json_format, text_format
 
 from planforge.backends import plugin_files
 from planforge.backends.declaration import Served
-from planforge.backends.registry import BACKENDS, declared
+from planforge.backends.registry import declared
 from planforge.errors import PlanforgeError
-from planforge.release.triton import tensors
+from planforge.release.triton import batch_settings, tensors
+from planforge.release.triton.own_settings import OwnSettings, read_settings
 from planforge.release.triton.protobuf_schema import model_config
 from planforge.runtime.manifest import Manifest
 
-_FROM_THE_ENGINE = ("name", "platform", "backend", "input", "output", "default_model_filename")
+Note = Callable[[str], None]
 
 
 def config_text(
@@ -23,24 +24,19 @@ def config_text(
     name: str,
     settings: Path | None,
     plugins: Sequence[Path],
-    note: Callable[[str], None],
+    note: Note,
 ) -> str:
+    """For the Triton backend that runs the engine's file itself."""
     backend = declared(manifest.backend.name)
-    if backend.triton is None:
-        others = ", ".join(one.name for one in BACKENDS.values() if one.triton)
-        raise PlanforgeError(
-            f"Triton has no backend for {backend.name}. Build with one of {others}."
-        )
-    if manifest.packing:
-        raise PlanforgeError(
-            "this engine takes packed inputs, which only `planforge.load` makes, so Triton cannot "
-            "run it. Build it with release.interface=plain."
-        )
-    own, is_plan = _read_settings(settings), backend.dialect.compiles
+    assert backend.triton
+    own, is_plan = read_settings(settings), backend.dialect.compiles
     if is_plan:
         _check_plugins(release, manifest)
     signature = tensors.engine_signature(release, manifest)
-    size = _batch_size(own, *tensors.batch_limits(signature, manifest.profiles), note)
+    safe, most = tensors.batch_limits(signature, manifest.profiles)
+    size = batch_settings.largest_batch(own, manifest.serving, safe, most)
+    if size > safe:
+        note(f"Batches above {safe} fit only some of the profiles, and fail at the others' shapes.")
     served = Served(
         manifest.backend.platform, manifest.knobs, manifest.profiles, plugins, size, note
     )
@@ -51,48 +47,31 @@ def config_text(
         "output": [tensors.describe(spec, size > 0, is_plan) for spec in signature.outputs],
         **backend.triton(served),
     }
+    if size > 1 and not own.schedules:
+        if not manifest.has_independent_rows:
+            obstacle = batch_settings.UNPROVEN_ROWS
+        elif not tensors.takes_any_sum(manifest.profiles, size):
+            obstacle = f"some batches of up to {size} fit no profile"
+        else:
+            obstacle = ""
+        if obstacle:
+            start = " Start Triton with --disable-auto-complete-config, or it batches them anyway."
+            note(f"Requests are not batched together, as {obstacle}.{start * is_plan}")
+        elif manifest.serving:
+            content["dynamic_batching"] = batch_settings.dynamic_batching(manifest.serving)
+    return merged_text(content, own, manifest, _loadable(manifest, size, note) if is_plan else [])
+
+
+def merged_text(
+    content: dict[str, Any], own: OwnSettings, manifest: Manifest, profiles: list[str]
+) -> str:
     config = json_format.ParseDict(content, model_config().ModelConfig())
-    config.MergeFrom(own)
-    _place_instances(config, manifest, _loadable(manifest, size, note) if is_plan else [])
+    config.MergeFrom(own.message)
+    _place_instances(config, manifest, profiles)
     return str(text_format.MessageToString(config, use_short_repeated_primitives=True))
 
 
-def _read_settings(path: Path | None) -> Any:
-    own = model_config().ModelConfig()
-    try:
-        text_format.Parse(path.read_text(encoding="utf-8") if path else "", own)
-    except (text_format.ParseError, UnicodeError) as error:
-        raise PlanforgeError(f"{path} is not a Triton model config: {error} Mend it.") from None
-    for field, _ in own.ListFields():
-        if field.name in _FROM_THE_ENGINE:
-            source = "--name" if field.name == "name" else "the engine"
-            raise PlanforgeError(
-                f"{path} sets `{field.name}`, which comes from {source}. Remove it."
-            )
-    return own
-
-
-def _batch_size(own: Any, safe: int, most: int, note: Callable[[str], None]) -> int:
-    size = int(own.max_batch_size) or safe
-    if not most and (size or own.HasField("dynamic_batching")):
-        raise PlanforgeError(
-            "Triton cannot batch this engine: that takes one dynamic first dimension, shared by "
-            "all inputs and outputs. Remove max_batch_size and dynamic_batching."
-        )
-    if not 0 <= size <= most:
-        raise PlanforgeError(
-            f"max_batch_size is {size}, but the engine's profiles take 1 to {most}. "
-            "Lower it, or widen the profile and build again."
-        )
-    for preferred in own.dynamic_batching.preferred_batch_size:
-        if not 0 < preferred <= size:
-            raise PlanforgeError(f"preferred_batch_size has {preferred}. Use 1 to {size}.")
-    if size > safe:
-        note(f"Batches above {safe} fit only some of the profiles, and fail at the others' shapes.")
-    return size
-
-
-def _loadable(manifest: Manifest, size: int, note: Callable[[str], None]) -> list[str]:
+def _loadable(manifest: Manifest, size: int, note: Note) -> list[str]:
     """Triton cuts each profile off at max_batch_size, and fails to load if that leaves nothing."""
     found = []
     for index, profile in enumerate(manifest.profiles):
@@ -123,7 +102,7 @@ def _place_instances(config: Any, manifest: Manifest, allowed: list[str]) -> Non
     dialect = declared(backend).dialect
     kind = kinds.KIND_GPU if dialect.on_gpu else kinds.KIND_CPU
     if not config.instance_group:
-        config.instance_group.add(count=1)
+        config.instance_group.add()
     for group in config.instance_group:
         if group.kind not in (kinds.KIND_AUTO, kind) or (group.gpus and not dialect.on_gpu):
             raise PlanforgeError(
@@ -131,8 +110,9 @@ def _place_instances(config: Any, manifest: Manifest, allowed: list[str]) -> Non
                 f"Use {kinds.Kind.Name(kind)}, or build a target for that device."
             )
         group.kind = kind
+        group.count = group.count or (manifest.serving.streams if manifest.serving else 1)
         for wrong in set(group.profile) - set(allowed):
-            fix = f"Use {', '.join(allowed)}." if allowed else "Only TensorRT plans have them."
+            fix = f"Use {', '.join(allowed)}." if allowed else "Only plain plans take one."
             raise PlanforgeError(f"instance_group names profile {wrong!r}. {fix}")
         if not group.profile:
             group.profile.extend(allowed)

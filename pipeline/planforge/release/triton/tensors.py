@@ -1,6 +1,6 @@
 """An engine's inputs and outputs, in Triton's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,17 @@ def engine_signature(release: Path, manifest: Manifest) -> Signature:
     """What the engine really has, which Triton checks, rather than what the model declared."""
     if not declared(manifest.backend.name).dialect.compiles:
         return interface.signature(files.load(release))
+    return profiled_signature(manifest, manifest.engine_dtypes)
+
+
+def profiled_signature(manifest: Manifest, dtypes: Mapping[str, str]) -> Signature:
+    """The model's own, with the sizes that the profiles fix, and any other `dtypes`."""
     written = Signature(manifest.inputs, manifest.outputs)
     fixed = fixed_dims(manifest.profiles, written)
 
     def real(spec: TensorSpec) -> TensorSpec:
         dims = tuple(fixed.get(d, d) if isinstance(d, str) else d for d in spec.dims)
-        dtype = manifest.engine_dtypes[spec.name]
+        dtype = dtypes.get(spec.name, spec.dtype)
         return replace(spec, dtype=dtype, shape=None if spec.shape is None else dims)
 
     return Signature(tuple(map(real, written.inputs)), tuple(map(real, written.outputs)))
@@ -37,11 +42,26 @@ def batch_limits(signature: Signature, profiles: Sequence[Profile]) -> tuple[int
         s.is_shape_tensor or s.dims[:1] != (batch,) or batch in s.dims[1:] for s in tensors
     ):
         return 0, 0
-    largest: dict[object, int] = {}
+    largest = [max(sizes) for sizes in _batches_by_shape(profiles)]
+    return min(largest), max(largest)
+
+
+def takes_any_sum(profiles: Sequence[Profile], limit: int) -> bool:
+    """Whether requests that each fit a profile still do when Triton joins them, up to `limit`."""
+    return all(
+        sizes.issuperset(range(min(sizes), limit + 1)) for sizes in _batches_by_shape(profiles)
+    )
+
+
+def _batches_by_shape(profiles: Sequence[Profile]) -> list[set[int]]:
+    """The batch sizes of the profiles that agree in their other dimensions."""
+    found: dict[object, set[int]] = {}
     for profile in profiles:
+        ranges = profile.shapes.values()
         rest = tuple((name, r.min[1:], r.max[1:]) for name, r in sorted(profile.shapes.items()))
-        largest[rest] = max(largest.get(rest, 0), min(r.max[0] for r in profile.shapes.values()))
-    return min(largest.values()), max(largest.values())
+        least, most = max(r.min[0] for r in ranges), min(r.max[0] for r in ranges)
+        found.setdefault(rest, set()).update(range(least, most), [most])
+    return list(found.values())
 
 
 def describe(spec: TensorSpec, batched: bool, is_plan: bool) -> dict[str, Any]:
