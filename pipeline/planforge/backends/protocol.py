@@ -1,15 +1,17 @@
 """What every backend offers. Nothing above this package knows which runtime it has."""
 
 import abc
+import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
 from planforge.routes.knob import Knob
+from planforge.shapes import narrowing
 from planforge.shapes.packing import KNOB, Packing
 from planforge.shapes.profile import Profile, tightest
 from planforge.shapes.signature import Shape, Signature, TensorSpec
@@ -18,6 +20,7 @@ ONNX_FILE = "model.onnx"
 PLAN_FILE = "model.plan"
 MAX_CUDA_GRAPHS = 32
 _KNOWN_SHAPES = 4096
+_Session = TypeVar("_Session", bound="Session")
 
 
 class Refused(PlanforgeError):
@@ -112,9 +115,11 @@ class EngineSpec:
 
     def as_built(self) -> "EngineSpec":
         """With the inputs of the engine's file, which are all that a backend knows."""
+        is_narrowed = self.knobs.get(narrowing.KNOB) == "on"
+        signature = narrowing.as_narrowed(self.signature) if is_narrowed else self.signature
         if (packing := self.packs) is None:
-            return self
-        signature, profiles = packing.signature(self.signature), map(packing.profile, self.profiles)
+            return replace(self, signature=signature)
+        signature, profiles = packing.signature(signature), map(packing.profile, self.profiles)
         return replace(self, signature=signature, profiles=tuple(profiles), packing=None)
 
 
@@ -148,13 +153,39 @@ class Session(abc.ABC):
     """A loaded engine. Tuning, validation and deployment all run engines through this class."""
 
     prefers_few_shapes = False
+    fork_problem: str | None = None  # why a forked child cannot use it
 
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
         self._profiles: dict[tuple[Shape, ...], int] = {}  # for shapes that were checked before
+        self._others: list[Any] = []  # of this one's class
+
+    def another(self: _Session) -> _Session:
+        """A session over the same weights, with its own stream and context, for another thread.
+
+        Closing this session closes it too.
+        """
+        other = copy.copy(self)
+        other._others = []
+        other._separate()
+        self._others.append(other)
+        return other
+
+    def host_array(self, shape: Shape, dtype: Any) -> Array:
+        """Zeros, in the memory that the engine reads fastest: pinned, for a GPU."""
+        return np.zeros(shape, dtype)
+
+    def close(self) -> None:
+        while self._others:
+            self._others.pop().close()
+        self._close()
 
     def run(self, feed: Mapping[str, Any]) -> Arrays:
         return self._run(*self._admit(feed))
+
+    def run_on_device(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs stay on the GPU, in memory that is theirs alone."""
+        return self._run_on_device(*self._admit(feed))
 
     def stage(
         self, feed: Mapping[str, Any], from_host: Collection[str] = ()
@@ -180,6 +211,13 @@ class Session(abc.ABC):
             "tune.search=refit."
         )
 
+    def _family(self: _Session) -> list[_Session]:
+        """This session and all that came from it."""
+        return [self, *(one for other in self._others for one in other._family())]
+
+    def _run_on_device(self, profile: int, feed: Arrays) -> dict[str, Any]:
+        raise Refused("this release runs on the CPU. Call `run` without `on_device`.")
+
     def _take(self, spec: TensorSpec, array: Any) -> Any:
         return spec.convert(np.asarray(array, order="C"))
 
@@ -203,7 +241,11 @@ class Session(abc.ABC):
     def _run(self, profile: int, feed: Arrays) -> Arrays: ...
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def _separate(self) -> None:
+        """In a shallow copy, replaces all that a call changes."""
+
+    @abc.abstractmethod
+    def _close(self) -> None: ...
 
 
 class Backend(Protocol):

@@ -27,6 +27,10 @@ class CpuSession(Session):
             options.intra_op_num_threads = int(knobs["threads"])
         if knobs["parallel_nodes"] == "on":
             options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
+            self.fork_problem = (
+                "this process was forked, and lacks the threads that parallel_nodes=on needs. "
+                "Load the release again here."
+            )
         options.enable_cpu_mem_arena = knobs["memory_arena"] == "on"
         entry = options.add_session_config_entry
         entry("session.intra_op.allow_spinning", flag(knobs["spinning"]))
@@ -47,7 +51,10 @@ class CpuSession(Session):
     def layers(self, feed: Arrays) -> list[Layer]:
         return sessions.layers(self._session, lambda: self.run(feed))
 
-    def close(self) -> None:
+    def _separate(self) -> None:
+        """One of ONNX Runtime's sessions takes calls from any number of threads."""
+
+    def _close(self) -> None:
         self._session = None
 
 
