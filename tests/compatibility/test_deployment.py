@@ -52,7 +52,7 @@ def test_the_loader_installs_and_runs_on_python_3_10_alone(tmp_path):
     assert not installed & {"dvc", "hydra_core", "onnx", "typer", "jinja2", "cryptography"}
     assert list(tmp_path.glob("venv/lib/*/*/planforge/runtime/manifest.schema.json"))
     program = (
-        "import sys, numpy, planforge\n"
+        "import sys, numpy, planforge.runtime.triton_models\n"
         f"print(planforge.load(sys.argv[1]).run({{'x': numpy.array({X})}})['y'].tolist())"
     )
     output = run("python", "-c", program, RELEASE)

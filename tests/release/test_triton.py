@@ -217,16 +217,14 @@ def test_the_tuned_batch_and_streams_reach_the_config(release, backend, loader):
     relabel(release, backend, serving=tuned(12, 3, p99_ms=6, p99_limit_ms=7))
     assert served("limited") == (12, 3, 500)
     assert served("own", "max_batch_size: 4 dynamic_batching {} instance_group {}") == (4, 3, 0)
-    assert served("marked", "\ufeffmax_batch_size: 0\r\ninstance_group { count: 1 }") == (
-        0,
-        1,
-        None,
-    )
+    from_windows = "\ufeffmax_batch_size: 0\r\ninstance_group { count: 1 }"
+    assert served("unbatched", from_windows) == (0, 1, None)
 
 
 @pytest.mark.parametrize("loader", [False, True])
-def test_rows_that_may_affect_each_other_are_batched_only_on_request(release, loader):
-    relabel(release, "tensorrt", serving=tuned(12, 3), gates=[])
+@pytest.mark.parametrize("cause", [{"gates": []}, {"route": {"activations": "dynamic"}}])
+def test_rows_that_may_affect_each_other_are_batched_only_on_request(release, loader, cause):
+    relabel(release, "tensorrt", serving=tuned(12, 3), **cause)
     config, notes = serve(release, loader=loader)
     assert not config.HasField("dynamic_batching")
     [note] = [note for note in notes if "not batched together" in note]
@@ -241,6 +239,13 @@ def test_requests_are_not_joined_into_a_batch_between_two_profiles(release):
     config, notes = serve(release)
     assert not config.HasField("dynamic_batching") and "fit no profile" in "".join(notes)
     assert serve(release, "max_batch_size: 8", version=2)[0].HasField("dynamic_batching")
+
+
+def test_the_classes_that_written_repositories_import_keep_their_names():
+    from planforge.runtime.triton_models import RELEASE_FOLDER, RawModel, TensorModel
+
+    assert RELEASE_FOLDER == "release"
+    assert all(callable(model().execute) for model in (RawModel, TensorModel))
 
 
 def test_a_version_that_the_new_config_would_break_is_named(release):

@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import pytest
 import soundfile
 from PIL import Image
@@ -54,14 +56,15 @@ def serve(server, models, tmp_path_factory):
 
 
 def text_release(folder, head, labels=()):
-    config = {"config.json": {"id2label": dict(enumerate(labels))}} if labels else {}
-    raw_models.save_folder(folder / "model", encoders.encoder(head=head), config)
+    config = {"architectures": ["XForSequenceClassification"], "id2label": dict(enumerate(labels))}
+    model = encoders.encoder(head=head)
+    if labels:
+        model.graph.node.append(onnx.helper.make_node("Identity", ["y"], ["logits"]))
+        model.graph.output[0].name = "logits"
+    raw_models.save_folder(folder / "model", model, {"config.json": config} if labels else {})
     (folder / "texts.txt").write_text("\n".join(TEXTS))
     overrides = [PACKED, ONE_TRIAL, "data.tokenizer.max_length=24"]
-    overrides += [
-        "profile.main.dims.N={min:1,opt:4,max:8}",
-        *["gate=classification"] * bool(labels),
-    ]
+    overrides += ["profile.main.dims.N={min:1,opt:4,max:8}"]
     return Project(folder, folder / "model", folder / "texts.txt", overrides).build().release
 
 
@@ -110,11 +113,74 @@ def test_a_bad_request_fails_alone(server, by_token):
     }
     for message, wrong in bad.items():
         feeds = [encoders.texts(1, 3 + n) for n in range(7)]
+        before = server.executions("tokens")
         outcomes = server.ask("tokens", [*feeds[:3], wrong, *feeds[3:]])
+        assert server.executions("tokens") - before <= 2
         error = outcomes.pop(3)
         assert error.status() == "400" and message in error.message()
         for feed, found in zip(feeds, outcomes, strict=True):
             encoders.assert_close(found["y"], graphs.run(model, feed)["y"], feed)
+
+
+def test_the_server_listens_only_on_this_machine(server, by_token):
+    family = server.process, *server.process.children(recursive=True)
+    sockets = [one for process in family for one in process.net_connections()]
+    assert {f"{one.laddr.ip}:{one.laddr.port}" for one in sockets} == {server.url}
+
+
+@pytest.fixture(scope="module")
+def narrowed(tmp_path_factory):
+    overrides = ["release.interface=loader", "space.knobs.narrow_inputs=on", ONE_TRIAL]
+    overrides += ["tune=serving", "tune.objective.inputs=host"]
+    return Project(tmp_path_factory.mktemp("narrowed"), overrides=overrides).build()
+
+
+def test_fp32_requests_reach_an_fp16_engine_at_its_tuned_batch_and_streams(server, serve, narrowed):
+    config, serving = serve(narrowed.release, "narrowed"), narrowed.manifest["serving"]
+    assert narrowed.manifest["engine_dtypes"]["x"] == "float16"
+    assert config["max_batch_size"] == serving["batch"]
+    assert config["instance_group"][0]["count"] == serving["streams"]
+    feeds = [{"x": graphs.normal(1, 16, seed=n)} for n in range(64)]
+    outcomes = server.ask("narrowed", [*feeds[:9], {"x": feeds[0]["x"] * 1e6}, *feeds[9:]])
+    assert "beyond 65504" in outcomes.pop(9).message()
+    for feed, found in zip(feeds, outcomes, strict=True):
+        rounded = {"x": feed["x"].astype(np.float16).astype(np.float32)}
+        np.testing.assert_allclose(found["y"], graphs.run(graphs.mlp(), rounded)["y"], atol=2e-5)
+    assert server.executions("narrowed") <= len(feeds) / 2
+
+
+_FAILING_GPU = """
+from planforge.backends.protocol import DeviceFault
+from planforge.runtime import engine
+
+def run(self, feed, real=engine.Engine.run):
+    assert len(self._pool._all) == 1, "it opened streams that it cannot use"
+    if (feed["x"] == 7).all():
+        raise DeviceFault("CUDA reported an illegal address.")
+    return {"y": 1 / 0} if (feed["x"] == 0).all() else real(self, feed)
+
+engine.Engine.run = run
+"""
+
+
+def test_a_bug_fails_one_request_and_a_failed_gpu_all_until_the_next_load(
+    server, models, narrowed, tmp_path
+):
+    release = shutil.copytree(narrowed.release, tmp_path / "release")
+    relabel(release, "ort_cpu", ort.__version__, serving=tuned(4, 3), route={"narrow_inputs": "on"})
+    (own := tmp_path / "own.pbtxt").write_text("instance_group { count: 1 }")
+    script = add_model(release, models, "failing", 1, own, None, print) / "1/model.py"
+    script.write_text(script.read_text() + _FAILING_GPU)
+
+    def status(value):
+        [found] = server.ask("failing", [{"x": np.full((1, 16), value, np.float32)}])
+        return "200" if isinstance(found, dict) else found.status()
+
+    server.client.load_model("failing")
+    assert [status(value) for value in (1, 0, 1, 7, 1)] == ["200", "500", "200", "503", "503"]
+    server.client.unload_model("failing")
+    server.client.load_model("failing")
+    assert status(1) == "200"
 
 
 def test_raw_texts_get_no_padding_from_other_requests(server, serve, by_token):
@@ -145,18 +211,23 @@ def test_raw_texts_and_pairs_get_labels(server, models, tmp_path):
 
 def test_raw_images_are_files_and_never_paths(server, serve, tmp_path):
     model = raw_models.yolo([[9, 9, 8, 8, 0.9, 0.1], [20, 20, 6, 9, 0.1, 0.8], *[[0] * 6] * 19])
+    model.graph.node[-1].output[0] = "fixed"  # and in a black image it finds nothing
+    model.graph.node.append(onnx.helper.make_node("Sign", ["mean"], ["is_lit"]))
+    model.graph.node.append(onnx.helper.make_node("Mul", ["fixed", "is_lit"], ["y"]))
     drawn = drawn_shapes.save_samples(tmp_path / "shapes", 8) / "images"
     images = drawn.rename(tmp_path / "unlabelled")
     release = Project(tmp_path / "p", model, images, [ONE_TRIAL]).build().release
     serve(release, "images", raw=True)
-    paths, sliver = sorted(images.iterdir()), io.BytesIO()
+    paths, sliver, black = sorted(images.iterdir()), io.BytesIO(), io.BytesIO()
+    Image.new("RGB", (32, 32)).save(black, "PNG")
     Image.new("L", (50, 7)).save(sliver, "JPEG")
-    files = [sliver.getvalue(), *(path.read_bytes() for path in paths)]
+    files = [sliver.getvalue(), black.getvalue(), black.getvalue()]
+    files += [path.read_bytes() for path in paths]
     requests = [files[n : n + 1 + n % 2] for n in range(len(files))] * 4
-    wrong = [[str(paths[0])], [files[1][:60]], [b""]]
+    wrong = [[str(paths[0])], [files[3][:60]], [b""]]
     outcomes = server.ask("images", [{"image": column(own)} for own in wrong + requests])
     assert all("item 0: the image cannot be read" in error.message() for error in outcomes[:3])
-    assert outcomes[3]["count"].tolist() == [[2]]
+    assert [found["count"].tolist() for found in outcomes[3:6]] == [[[2]], [[0], [0]], [[0]]]
     assert_as_predicted(server, "images", release, requests, outcomes[3:])
 
 

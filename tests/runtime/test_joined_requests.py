@@ -11,6 +11,7 @@ from planforge.backends.protocol import DeviceFault
 from planforge.runtime.joined_requests import Joiner
 from planforge.runtime.verify import verify
 from planforge.shapes.profile import Profile, Range
+from planforge.shapes.signature import TensorSpec
 from support import encoders, graphs
 from support.encoders import texts
 
@@ -66,6 +67,25 @@ def test_a_nan_does_not_reach_another_request():
     outcomes, _ = joined(feeds, run=run)
     assert np.isnan(outcomes.pop(2)["y"]).all()
     assert_own(feeds[:2] + feeds[3:], outcomes)
+
+
+def test_an_infinity_does_not_set_the_range_of_another_request():
+    def run(feed):
+        scale = np.abs(feed["x"]).max() / 127
+        return {"y": np.nan_to_num(np.round(feed["x"] / scale) * scale)}
+
+    x = TensorSpec("x", "float32", ("N", 2))
+    manifest = replace(
+        verify(PACKED),
+        packing=None,
+        route={"activations": "dynamic"},
+        inputs=(x,),
+        profiles=(Profile("p", {"x": Range((1, 2), (8, 2), (8, 2))}),),
+    )
+    feeds = [{"x": np.float32([row])} for row in ([127, 3], [np.inf, 0], [5, 6])]
+    with np.errstate(invalid="ignore"):
+        first, _, last = Joiner(manifest, run).outcomes(feeds)
+    assert (first["y"].tolist(), last["y"].tolist()) == ([[127, 3]], [[5, 6]])
 
 
 def test_an_output_without_a_row_for_each_sample_is_not_shared_out():

@@ -15,6 +15,7 @@ import venv
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import planforge
 from support import runtimes
@@ -47,15 +48,7 @@ def install(folder):
         runtimes.do_without("triton", "its wheel needs Linux with glibc 2.35")
     if sys.version_info >= (3, 13) or not sysconfig.get_config_var("Py_ENABLE_SHARED"):
         runtimes.do_without("triton", "its backend needs a shared libpython of 3.12 or earlier")
-    pip = (
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-compile",
-        "--only-binary=:all:",
-    )
+    pip = sys.executable, *"-m pip install --no-deps --no-compile --only-binary=:all:".split()
     for name, requirement in WHEELS.items():
         command(folder, *pip, "--target", name, requirement)
     home = folder / "server/pytriton/tritonserver"
@@ -68,9 +61,10 @@ def install(folder):
 
 
 class Server:
-    def __init__(self, url):
+    def __init__(self, url, pid):
         from tritonclient import http
 
+        self.process = psutil.Process(pid)
         self.url, self.client = url, http.InferenceServerClient(url, network_timeout=120)
 
     def ask(self, model, feeds):
@@ -140,6 +134,8 @@ def serving(installed, repository, old_numpy=True):
         "http-port": port,
         "allow-grpc": "false",
         "allow-metrics": "false",
+        "allow-sagemaker": "false",
+        "allow-vertex-ai": "false",
     }
     arguments = [home / "bin/tritonserver", *(f"--{k}={v}" for k, v in options.items())]
     with log.open("w") as output:
@@ -151,7 +147,7 @@ def serving(installed, repository, old_numpy=True):
         while not ("Started HTTPService" in log.read_text() and _listens(port)):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
-        server = Server(f"127.0.0.1:{port}")
+        server = Server(f"127.0.0.1:{port}", process.pid)
         with server.client:  # Triton does not stop while a connection is open
             yield server
     finally:

@@ -33,5 +33,5 @@ def allow_packing(
         config.write_text(config.read_text().replace("interface: plain", "interface: loader"))
         note(
             "release.interface: loader, so that the engine may skip padding. It then runs only "
-            f"through planforge.load. For C++, write `plain` in {_FILE}"
+            f"through planforge.load or Triton's Python backend. For C++, write `plain` in {_FILE}"
         )

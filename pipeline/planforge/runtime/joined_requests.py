@@ -46,6 +46,7 @@ class Joiner:
         self._profiles, self._packing, self._run = manifest.profiles, manifest.packing, run
         self._padded = manifest.paddable_inputs
         self._fills = manifest.has_independent_rows
+        self._spreads_nan = manifest.packing is not None or manifest.shares_ranges
 
     def outcomes(self, feeds: Sequence[Arrays]) -> list[Outcome]:
         found: dict[int, Outcome] = {}
@@ -81,8 +82,8 @@ class Joiner:
         return len(lengths) < 2 and all(array.size for array in feed.values())
 
     def _may_join(self, feed: Arrays) -> bool:
-        """Integer outputs would not show that a NaN has spread."""
-        floats = (a for a in feed.values() if self._packing and a.dtype.kind == "f")
+        """Integer outputs, or integers on the way, would not show that a NaN has spread."""
+        floats = (a for a in feed.values() if self._spreads_nan and a.dtype.kind == "f")
         return self._is_sound(feed) and all(np.isfinite(array).all() for array in floats)
 
     def _length(self, feed: Arrays) -> int:

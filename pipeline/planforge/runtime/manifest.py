@@ -179,6 +179,11 @@ class Manifest:
         return any(gate.check == "row_leak" for gate in self.gates) or self.packing is not None
 
     @property
+    def shares_ranges(self) -> bool:
+        """Whether it quantizes by the range of the whole batch, which one row can stretch."""
+        return self.knobs.get("activations") == "dynamic"
+
+    @property
     def paddable_inputs(self) -> tuple[str, ...]:
         """Those that may get more zeros along their second axis, with no change of a result."""
         return self.packing.inputs if self.packing and self.packing.extendable else ()

@@ -33,7 +33,8 @@ class _Model(abc.ABC):
         as_numpy = self._triton.triton_string_to_numpy
         self._types = {output["name"]: as_numpy(output["data_type"]) for output in config["output"]}
         release = Path(arguments["model_repository"], arguments["model_version"], RELEASE_FOLDER)
-        self._engine = load(release, device=int(arguments["model_instance_device_id"]))
+        device = int(arguments["model_instance_device_id"])
+        self._engine = load(release, device=device, streams=1)  # it gets one batch at a time
         self._fault: DeviceFault | None = None
         self._prepare()
 
@@ -48,6 +49,7 @@ class _Model(abc.ABC):
         return [self._failure(message, "UNAVAILABLE") for _ in requests]
 
     def is_ready(self) -> bool:
+        """Triton asks this from 2026 on."""
         return self._fault is None
 
     def finalize(self) -> None:

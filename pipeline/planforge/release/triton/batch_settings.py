@@ -2,9 +2,7 @@
 
 from planforge.errors import PlanforgeError
 from planforge.release.triton.own_settings import OwnSettings
-from planforge.runtime.manifest import Serving
-
-UNPROVEN_ROWS = "validation did not show that the rows of a batch leave each other alone"
+from planforge.runtime.manifest import Manifest, Serving
 
 
 def largest_batch(own: OwnSettings, serving: Serving | None, usual: int, most: int) -> int:
@@ -28,6 +26,22 @@ def largest_batch(own: OwnSettings, serving: Serving | None, usual: int, most: i
         if not 0 < preferred <= size:
             raise PlanforgeError(f"preferred_batch_size has {preferred}. Use 1 to {size}.")
     return size
+
+
+def obstacle(manifest: Manifest, raw: bool = False) -> str:
+    """Why one request could change the answer to another, if it could."""
+    if manifest.shares_ranges:
+        return "with activations=dynamic, one request's values set the rounding of the others'"
+    if not (raw or manifest.has_independent_rows):  # `predict` knows which items may share a batch
+        return "validation did not show that the rows of a batch leave each other alone"
+    return ""
+
+
+def unbatched(why: str) -> str:
+    return (
+        f"Requests are not batched together, as {why}. To batch them all the same, put "
+        "`dynamic_batching {}` in the --config file."
+    )
 
 
 def dynamic_batching(serving: Serving | None) -> dict[str, int]:

@@ -48,15 +48,12 @@ def config_text(
         **backend.triton(served),
     }
     if size > 1 and not own.schedules:
-        if not manifest.has_independent_rows:
-            obstacle = batch_settings.UNPROVEN_ROWS
-        elif not tensors.takes_any_sum(manifest.profiles, size):
+        obstacle = batch_settings.obstacle(manifest)
+        if not tensors.takes_any_sum(manifest.profiles, size):
             obstacle = f"some batches of up to {size} fit no profile"
-        else:
-            obstacle = ""
         if obstacle:
-            start = " Start Triton with --disable-auto-complete-config, or it batches them anyway."
-            note(f"Requests are not batched together, as {obstacle}.{start * is_plan}")
+            start = " To keep them apart, start Triton with --disable-auto-complete-config."
+            note(batch_settings.unbatched(obstacle) + start * is_plan)
         elif manifest.serving:
             content["dynamic_batching"] = batch_settings.dynamic_batching(manifest.serving)
     return merged_text(content, own, manifest, _loadable(manifest, size, note) if is_plan else [])

@@ -32,7 +32,7 @@ def config_text(
     release: Path, manifest: Manifest, name: str, settings: Path | None, raw: bool, note: Note
 ) -> str:
     own = read_settings(settings, _NOT_FOR_PYTHON)
-    if raw:  # `predict` makes batches of its own, and knows which items may share one
+    if raw:  # `predict` makes batches of its own
         signature, most = _raw_signature(release, manifest), _ANY_BATCH
         first = manifest.inputs[0].name
         usual = max(profile.shapes[first].max[0] for profile in manifest.profiles)
@@ -52,10 +52,10 @@ def config_text(
         "output": [tensors.describe(spec, size > 0, False) for spec in signature.outputs],
     }
     if size > 1 and not own.schedules:
-        if raw or manifest.has_independent_rows:
-            content["dynamic_batching"] = batch_settings.dynamic_batching(manifest.serving)
+        if obstacle := batch_settings.obstacle(manifest, raw):
+            note(batch_settings.unbatched(obstacle))
         else:
-            note(f"Requests are not batched together, as {batch_settings.UNPROVEN_ROWS}.")
+            content["dynamic_batching"] = batch_settings.dynamic_batching(manifest.serving)
     note(
         "It runs in Triton's Python backend. Install planforge's loader there, with the runtime "
         f"of {manifest.backend.name} {manifest.backend.versions['runtime']}."

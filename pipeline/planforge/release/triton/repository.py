@@ -59,8 +59,8 @@ def add_model(
         records.write_atomically(config, (_HEADER + text).encode())
     if serving := manifest.serving:
         note(
-            f"It was tuned at batch {serving.batch} on {serving.streams} stream(s), with a p99 of "
-            f"{serving.p99_ms:.3g} ms. Triton's queue and the network add to that."
+            f"It was tuned at {serving.place}, with a p99 of {serving.p99_ms:.3g} ms. "
+            "Triton's queue and the network add to that."
         )
     return folder.parent
 
