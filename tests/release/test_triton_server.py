@@ -110,6 +110,7 @@ def test_a_bad_request_fails_alone(server, by_token):
         "other than 0 and 1": good | {"attention_mask": good["attention_mask"] * 2},
         "must be equal": good | {"attention_mask": good["attention_mask"][:, :4]},
         "no profile fits": encoders.texts(1, 60),
+        "byte size mismatch": {name: array[:0] for name, array in good.items()},
     }
     for message, wrong in bad.items():
         feeds = [encoders.texts(1, 3 + n) for n in range(7)]
@@ -147,6 +148,22 @@ def test_fp32_requests_reach_an_fp16_engine_at_its_tuned_batch_and_streams(serve
         rounded = {"x": feed["x"].astype(np.float16).astype(np.float32)}
         np.testing.assert_allclose(found["y"], graphs.run(graphs.mlp(), rounded)["y"], atol=2e-5)
     assert server.executions("narrowed") <= len(feeds) / 2
+
+
+def test_one_value_for_each_row_goes_in_and_comes_out(server, serve, tmp_path):
+    model = graphs.model(
+        """g (float[N,4] x, float[N] t) => (float[N] y) {
+            top = ReduceMax<axes=[1], keepdims=0>(x)
+            y = Add(top, t)
+        }"""
+    )
+    data = {"x": graphs.normal(30, 4), "t": graphs.normal(30, seed=1)}
+    serve(Project(tmp_path, model, data, [ONE_TRIAL]).build().release, "flat", loader=True)
+    feeds = [{"x": graphs.normal(n, 4), "t": graphs.normal(n, 1, seed=n)} for n in (1, 0, 2, 3)]
+    outcomes = server.ask("flat", feeds)
+    assert outcomes.pop(1).status() == "400"
+    for feed, found in zip([feeds[0], *feeds[2:]], outcomes, strict=True):
+        assert found["y"].tolist() == (feed["x"].max(1, keepdims=True) + feed["t"]).tolist()
 
 
 _FAILING_GPU = """
@@ -202,9 +219,14 @@ def test_raw_texts_and_pairs_get_labels(server, models, tmp_path):
     feeds = [{"text": column(texts)} for texts in singles]
     for firsts, seconds in (zip(*own, strict=True) for own in pairs):
         feeds.append({"text": column(firsts), "text_pair": column(seconds)})
-    feeds.insert(5, {"text": column(["good", "café".encode("latin-1")])})
-    outcomes = server.ask("labels", feeds)
-    assert "not UTF-8" in outcomes.pop(5).message()
+    bad = {
+        "not UTF-8": {"text": column(["good", "café".encode("latin-1")])},
+        "'text' is missing": {"text_pair": column(["good"])},
+        "expected 1 string": {"text": column([])},
+    }
+    outcomes = server.ask("labels", [*feeds[:5], *bad.values(), *feeds[5:]])
+    for message in bad:
+        assert message in outcomes.pop(5).message()
     assert outcomes[0]["label"][0, 0].decode().startswith("é")
     assert_as_predicted(server, "labels", release, singles + pairs, outcomes)
 

@@ -85,10 +85,13 @@ class TensorModel(_Model):
 
     def _prepare(self) -> None:
         self._joiner = Joiner(self._engine._manifest, self._engine.run)
+        # Triton gives an input with one value for each row a second dimension.
+        self._flat = [spec.name for spec in self._engine._manifest.inputs if len(spec.dims) == 1]
 
     def _outcomes(self, feeds: Sequence[Arrays]) -> list[Outcome]:
         if self._is_batched:
-            return self._joiner.outcomes(feeds)
+            flat = [feed | {name: feed[name].ravel() for name in self._flat} for feed in feeds]
+            return self._joiner.outcomes(flat)
         return [each_outcome(lambda one: [self._engine.run(one[0])], [feed])[0] for feed in feeds]
 
 
@@ -114,6 +117,8 @@ def _items(feed: Arrays) -> list[Any]:
     """Files stay bytes. As a string, an item would name a file on the server."""
     if not all(array.size for array in feed.values()):
         raise PlanforgeError("the request has no items. Send at least one.")
+    if feed.keys() == {TEXT_PAIR}:  # Triton only counts the inputs
+        raise PlanforgeError(f"input {TEXT!r} is missing. Send it with {TEXT_PAIR!r}.")
     if TEXT not in feed:
         return [bytes(item) for array in feed.values() for item in array.flat]
     texts = _decoded(TEXT, feed[TEXT])

@@ -42,6 +42,8 @@ def config_text(
     size = batch_settings.largest_batch(own, manifest.serving, usual, most)
     inputs = [tensors.describe(spec, size > 0, False) for spec in signature.inputs]
     for entry in inputs:
+        # Reshaped to no dimensions, a request of no rows crashes the whole server.
+        entry.pop("reshape", None)
         entry["optional"] = raw and entry["name"] == triton_models.TEXT_PAIR
         entry["allow_ragged_batch"] = size > 0 and entry["name"] in manifest.paddable_inputs
     content: dict[str, Any] = {
