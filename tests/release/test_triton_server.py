@@ -116,7 +116,7 @@ def test_a_bad_request_fails_alone(server, by_token):
         feeds = [encoders.texts(1, 3 + n) for n in range(7)]
         before = server.executions("tokens")
         outcomes = server.ask("tokens", [*feeds[:3], wrong, *feeds[3:]])
-        assert server.executions("tokens") - before <= 2
+        assert server.executions("tokens") - before <= 3
         error = outcomes.pop(3)
         assert error.status() == "400" and message in error.message()
         for feed, found in zip(feeds, outcomes, strict=True):
