@@ -4,13 +4,15 @@ import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from benchmarks import loader as benchmark
 
 import planforge
-from planforge.backends.cuda import cuda_api, device_arrays, pinned_memory, uploader
+from planforge.backends.cuda import cuda_api, device_arrays, gpu_session, pinned_memory, uploader
 from planforge.backends.onnxruntime import cuda_provider, sessions
 from planforge.backends.protocol import EngineSpec
 from planforge.backends.tensorrt.library import Library
@@ -18,6 +20,7 @@ from planforge.io import records
 from planforge.shapes.profile import Profile, Range
 from planforge.shapes.settings import DimRange, ProfileSettings
 from planforge.shapes.signature import Signature, TensorSpec
+from planforge.workers.overlapping_calls import Callers, in_host_arrays
 from support import graphs, overlap_cases, runtimes, simulated_gpu
 from support.overlap_cases import MOST_ROWS, WIDTH, numbers
 from support.projects import command
@@ -46,7 +49,7 @@ def route():
 
 
 @pytest.fixture
-def engine(gpu, route, monkeypatch, tmp_path):
+def load(gpu, route, monkeypatch, tmp_path):
     (backend, graph), size, loaded = route, MOST_ROWS * WIDTH * 4, []
 
     def session(spec, options, provider, skipped):
@@ -66,10 +69,21 @@ def engine(gpu, route, monkeypatch, tmp_path):
         backend = pytest.importorskip("tensorrt_rtx").__name__
         monkeypatch.setattr(overlap_cases.open_backend(backend)._library, "is_rtx", False)
     spec = EngineSpec(str(tmp_path), SIGNATURE, PROFILES, {"cuda_graph": graph}, max_cuda_graphs=3)
-    with overlap_cases.open_engine(backend, spec, streams=3) as opened:
+
+    def opened(streams, **changes):
+        loaded.clear()
+        engine = overlap_cases.open_engine(backend, replace(spec, **changes), streams)
+        assert len(loaded) == 1  # one copy of the weights
+        return engine
+
+    yield opened
+    assert getattr(loaded[0], "thread_count", 0) <= 2
+
+
+@pytest.fixture
+def engine(load):
+    with load(3) as opened:
         yield opened
-    [weights] = loaded
-    assert getattr(weights, "thread_count", 0) <= 2
 
 
 @every_route
@@ -146,6 +160,21 @@ def test_staged_calls_run_on_other_threads(engine):
     overlap_cases.the_loading_thread_runs_too(engine)
 
 
+@every_route
+def test_only_the_caller_uses_its_per_thread_stream(load, gpu):
+    with load(1, stream=cuda_api.PER_THREAD_STREAM) as engine, ThreadPoolExecutor(1) as pool:
+        pool.submit(overlap_cases.the_loading_thread_runs_too, engine).result()
+        assert gpu.users[cuda_api.PER_THREAD_STREAM] == {pool.submit(threading.get_ident).result()}
+
+
+@pytest.mark.parametrize("route", ROUTES[1::2], ids="-".join)
+def test_the_benchmark_finds_the_gpu(load, capsys):
+    benchmark.measure(load, {"x": numbers(2, 0)}, seconds=0.001, threads=2, calls=8)
+    printed = capsys.readouterr().out
+    assert "ordinary / (device time + plain upload)" in printed
+    assert printed.count("off a lone call by 0\n") == 4
+
+
 @pytest.mark.parametrize("backend", runtimes.GPU)
 def test_on_a_real_gpu(bench):
     runtimes.require(bench.backend)
@@ -158,11 +187,38 @@ def test_on_a_real_gpu(bench):
     identity = np.eye(WIDTH, dtype=np.float32)
     model = graphs.model(text, twice=2 * identity, identity=identity, one=identity.sum(0))
     profiles = {"main": ProfileSettings(dims={"N": DimRange(1, 600, MOST_ROWS)})}
-    spec = bench.build(
-        model, profiles, {} if "ort" in bench.backend[:3] else {"optimization_level": "0"}
-    )
+    knobs = {} if bench.backend == "ort_cuda" else {"optimization_level": "0"}
+    file = bench.folder / "spec.json"
+    file.write_text(json.dumps(records.plain(bench.build(model, profiles, knobs))))
     python = runtimes.python_for(bench.backend) or sys.executable
-    arguments = ("-m", "support.overlap_cases", bench.backend, json.dumps(records.plain(spec)))
-    source = str(Path(planforge.__file__).parents[1])
-    printed = command(Path(__file__).parents[1], python, *arguments, PYTHONPATH=source).stdout
-    assert len(printed.splitlines()) >= 2 * len(overlap_cases.CASES)
+    arguments = ("-m", "support.overlap_cases", bench.backend, file)
+    printed = command(Path(__file__).parents[1], python, *arguments).stdout
+    assert printed.count(" s: passed") == 2 * len(overlap_cases.CASES)
+
+
+@pytest.mark.parametrize(("least", "copies"), [(1, 0), (1 << 25, 1)])
+@pytest.mark.parametrize("route", ROUTES[1::2], ids="-".join)
+def test_a_large_staged_input_is_timed_without_a_copy(engine, monkeypatch, least, copies):
+    monkeypatch.setattr(gpu_session, "IN_PLACE_BYTES", least)
+    call, copied = engine._session.stage({"x": numbers(2, 0)}), []
+    call()
+    monkeypatch.setattr(uploader.Uploader, "copy", lambda *_: copied.append(1))
+    call()
+    assert (len(copied), engine._session.captured_graphs) == (copies, 1)
+
+
+@every_route
+@pytest.mark.parametrize("from_host", [False, True])
+def test_a_search_times_and_checks_overlapping_calls(load, monkeypatch, from_host):
+    monkeypatch.setattr(gpu_session, "IN_PLACE_BYTES", numbers(600, 0).nbytes)
+    with load(1) as engine:
+        session, callers = engine._session, Callers(engine._session)
+        for rows in (2, 600):
+            feeds = [{"x": numbers(rows, seed)} for seed in range(2)]
+            feeds = [in_host_arrays(session, feed) for feed in feeds] if from_host else feeds
+            callers.keep(rows, feeds, from_host)
+            assert len(callers.measure(rows, 3, 0, 0, 9).call_ms) == 10  # whole passes
+        worst = callers.least_alike(feeds, list(map(session.run, feeds)), 3, 12)
+        callers.close()
+    for feed, outputs in zip(feeds, worst, strict=True):
+        np.testing.assert_array_equal(outputs["y"], 2 * feed["x"] + 1)
