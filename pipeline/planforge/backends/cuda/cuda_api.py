@@ -21,6 +21,7 @@ FORKED = (
     "this process was forked after CUDA had started, so it cannot use the GPU. Start processes "
     "with multiprocessing's `spawn`, or fork before anything uses CUDA and load the release after."
 )
+PER_THREAD_STREAM = 2  # this handle means another stream in each thread
 _started_in: int | None = None  # a process
 _thread = threading.local()
 
@@ -32,19 +33,19 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 
 def _free_with(owner: object, free: Callable[[Any], object], handle: Any, *kept: object) -> None:
-    context = _checked(driver.cuCtxGetCurrent())
-    weakref.finalize(owner, _free, os.getpid(), context, free, handle, kept).atexit = False
+    process, context, api = os.getpid(), _checked(driver.cuCtxGetCurrent()), driver
 
+    def finalize(_: object) -> None:
+        """The collector calls this on any thread, even during a capture, and in forked children."""
+        if process == os.getpid():
+            relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            mode = api.cuThreadExchangeStreamCaptureMode(relaxed)[1]
+            api.cuCtxPushCurrent(context)
+            free(handle)
+            api.cuCtxPopCurrent()
+            api.cuThreadExchangeStreamCaptureMode(relaxed if mode is None else mode)
 
-def _free(process: int, context: Any, free: Callable[[Any], object], handle: Any, _: Any) -> None:
-    """The collector calls this on any thread, even in the middle of a capture, or in a child."""
-    if process == os.getpid():
-        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        mode = driver.cuThreadExchangeStreamCaptureMode(relaxed)[1]
-        driver.cuCtxPushCurrent(context)
-        free(handle)
-        driver.cuCtxPopCurrent()
-        driver.cuThreadExchangeStreamCaptureMode(relaxed if mode is None else mode)
+    weakref.finalize(owner, finalize, kept).atexit = False
 
 
 def _start() -> None:
@@ -196,6 +197,7 @@ class Stream:
         self.handle = handle
         self._stream = driver.CUstream(handle)
         self._event: Any = None
+        self.is_per_thread = handle == PER_THREAD_STREAM
 
     def follow(self, other: "Stream") -> None:
         """Later work on this stream waits for what is on `other` now. The host does not."""
