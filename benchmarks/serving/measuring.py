@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -22,8 +21,6 @@ from planforge.workers.client import Worker
 
 from . import baseline
 from .workloads import WORKLOADS
-
-_PIPELINE = Path(__file__).parents[2] / "pipeline"
 
 
 def figures(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -52,6 +49,8 @@ def figures(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
         command = [python or sys.executable, Path(__file__).with_name("through_loader.py"), release]
         if workload.sequence:
             command += ["--pairs", workload.samples(options.data, folder), "--export", model]
-        printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(_PIPELINE)})
-        yield {"loader": json.loads(printed.splitlines()[-1])}
+        loader = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        if not loader.returncode:
+            yield {"loader": json.loads(loader.stdout.splitlines()[-1])}
         yield from baseline.races(race, manifest, python)
+        loader.check_returncode()

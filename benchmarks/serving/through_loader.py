@@ -1,11 +1,12 @@
 """What an application gets from a release through `planforge.load`, as JSON.
 
-It is run as a file, by the interpreter that has the release's runtime.
+It is run as a file, by the interpreter that has the release's runtime but perhaps not planforge.
 """
 
 import argparse
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+sys.path.insert(0, str(Path(__file__).parents[2] / "pipeline"))
 import planforge
 
 _SECONDS = 2.0

@@ -98,14 +98,17 @@ def test_placement_is_a_knob(cnn):
     ]
 
 
-@pytest.mark.parametrize("dialect", [TYPED, WEAKLY_TYPED])
-def test_a_pool_before_a_float_head_is_between_quantizers_on_request(cnn, dialect):
-    def after_the_pool(placement):
-        graph = Graph(cnn.variant(dialect, precision="int8", placement=placement)[1])
-        (result,) = graph.nodes["mean_node"].output
-        return [node.op_type for node in graph.nodes.values() if result in node.input]
-
-    assert after_the_pool("pooled") == ["QuantizeLinear"] != after_the_pool("fused")
+@pytest.mark.parametrize(
+    ("dialect", "tail"),
+    [
+        (TYPED, "Flatten QuantizeLinear DequantizeLinear Gemm Cast"),
+        (WEAKLY_TYPED, "QuantizeLinear DequantizeLinear Flatten Gemm"),
+    ],
+)
+def test_a_pool_before_a_float_head_is_between_quantizers_on_request(cnn, dialect, tail):
+    graph = Graph(cnn.variant(dialect, precision="int8", placement="pooled")[1])
+    ops = " ".join(node.op_type for node in graph.nodes.values())
+    assert ops.endswith(f"DequantizeLinear GlobalAveragePool {tail}")
 
 
 def test_a_square_matmul_weight_is_scaled_along_its_outputs(tmp_path):

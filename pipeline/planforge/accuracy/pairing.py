@@ -13,9 +13,12 @@ from planforge.shapes.signature import format_shape
 
 
 def pairs(
-    batch: Sample, outputs: Arrays, layout: Layout, listed: Mapping[str, str]
+    batch: Sample, outputs: Arrays, layout: Layout, listed: Mapping[str, str], keyed: bool = True
 ) -> Iterator[Pair]:
-    """`listed` maps each output that is a list of detections to the output with their boxes."""
+    """`listed` maps each output that is a list of detections to the output with their boxes.
+
+    Unless they are `keyed`, which hashes every input, pairs do not tell repeated samples apart.
+    """
     size = next((len(array) for array in batch.feed.values() if array.ndim), 1)
     by_row = {}
     for name, expected in batch.expected.items():
@@ -25,7 +28,8 @@ def pairs(
         _check_form(
             name, outputs.get(name), expected, batch, int(by_row[name]) if name in listed else None
         )
-    for index, (row, key) in enumerate(zip(batch.rows, row_keys(batch, layout), strict=True)):
+    keys = row_keys(batch, layout) if keyed else [""] * len(batch.rows)
+    for index, (row, key) in enumerate(zip(batch.rows, keys, strict=True)):
         pair = Pair(row, f"{key} {row.group}", {}, {})
         for name, expected in batch.expected.items():
             both = [outputs[name], expected]

@@ -51,7 +51,7 @@ def judge(
     spreads = {name: _spread(values) for name, values in first.expected.items()}
 
     def changes(kept: Array, feed: Arrays) -> Iterator[tuple[str, float, str]]:
-        for index, pair in enumerate(pairing.pairs(first, rows(feed), layout, {})):
+        for index, pair in enumerate(pairing.pairs(first, rows(feed), layout, {}, keyed=False)):
             for name in pair.expected if kept[index] else ():
                 ours, theirs = (magnitudes.widened(s[name]) for s in (pair.actual, pair.expected))
                 yield name, losses.rms(ours - theirs) / spreads[name], pair.row.origin
@@ -83,7 +83,7 @@ def judge_overlap(
             first, rows = replace(batch, expected=alone), rows + len(batch.rows)
             spreads = {name: _spread(np.atleast_1d(a)) for name, a in alone.items() if a.size}
             for worst, outputs in ((noise, again), (moved, overlapping)):
-                for pair in pairing.pairs(first, outputs, layout, {}):
+                for pair in pairing.pairs(first, outputs, layout, {}, keyed=False):
                     for name in pair.expected.keys() & spreads.keys():
                         gap = magnitudes.widened(pair.actual[name]) - pair.expected[name]
                         worst[name] = max(worst.get(name, 0), losses.rms(gap) / spreads[name])

@@ -14,6 +14,8 @@ from planforge.precision.quantization.blocks import Block
 from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import POOLS, Site, after_activation
 
+_RESHAPES = ("Flatten", "Reshape", "Squeeze")
+
 
 class SymmetricQuantizer:
     def __init__(self, request: Request, dtype: ir.DataType, largest: int, method: str) -> None:
@@ -87,9 +89,14 @@ class SymmetricQuantizer:
 
     def _quantize_result(self, pool: ir.Node) -> None:
         """Without a quantizer after it, all of a pool's input is first written out as floats."""
-        for reader, index in list(pool.outputs[0].uses()):
+        value, observed = pool.outputs[0], queries.name_of(pool.outputs[0])
+        reader = queries.sole_consumer(value)
+        if self._request.for_fp16 and reader and queries.op(reader) in _RESHAPES:
+            value = reader.outputs[0]  # a pair becomes FP16 only for a reader that computes
+        for reader, index in list(value.uses()) if observed in self._statistics.histograms else ():
             if index == 0 and queries.op(reader) not in ("QuantizeLinear", "Shape"):
-                self._quantize_input(reader, 0)
+                rounded = self._pair(value, self._scale(self._limit(observed)))
+                self._editor.feed_rounded(reader, 0, rounded)
 
     def _quantize_input(self, node: ir.Node, index: int) -> None:
         value = queries.present_inputs(node)[index]
