@@ -110,7 +110,8 @@ def test_builds_and_runs_a_graph_with_every_rewrite(bench, tmp_path, kind, preci
     calibrated = Calibrated(tmp_path, model, feed)
     traits = calibrated.facts.traits
     rewrites = {k.name: "on" for k in info.knobs if k.layer == "graph" and k.matters(traits)}
-    rewrites.pop("pack_tokens", None)  # it changes the inputs, and test_packer.py runs it
+    for name in ("pack_tokens", "narrow_inputs"):  # they change the inputs, and have own tests
+        rewrites.pop(name, None)
     rewrites |= {"fused_attention": "packed"} if "fused_attention" in rewrites else {}
     variant, folder = calibrated.variant(info.dialect, precision=precision, **rewrites)
     assert any(name.endswith("/token") for name in variant.node_names) == (kind == "token")

@@ -84,7 +84,7 @@ def release(built, tmp_path):
 def test_the_manifest_fits_its_schema(built):
     jsonschema.validate(built.manifest, schema())
     assert set(schema()["properties"]) == {field.name for field in dataclasses.fields(Manifest)}
-    optional = {"plain", "next_steps", "packing", "workarounds"}
+    optional = {"plain", "next_steps", "packing", "serving", "workarounds"}
     assert set(schema()["properties"]) - set(schema()["required"]) == optional
     for wrong in ({"files": {"../x": "0" * 64}}, {"gates": []}, {"latency_ms": {"tuned": 1}}):
         with pytest.raises(jsonschema.ValidationError):
