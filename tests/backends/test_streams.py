@@ -12,7 +12,7 @@ import pytest
 from benchmarks import loader as benchmark
 
 import planforge
-from planforge.backends.cuda import cuda_api, device_arrays, gpu_session, pinned_memory, uploader
+from planforge.backends.cuda import cuda_api, device_arrays, gpu_session, pinned_memory
 from planforge.backends.onnxruntime import cuda_provider, sessions
 from planforge.backends.protocol import EngineSpec
 from planforge.backends.tensorrt.library import Library
@@ -38,7 +38,6 @@ def gpu(monkeypatch):
     monkeypatch.setattr(cuda_api, "_idle_streams", {})
     monkeypatch.setattr(cuda_api, "_started_in", None)
     monkeypatch.setattr(cuda_api, "_thread", threading.local())
-    monkeypatch.setattr(uploader, "HELPERS", 2)
     yield driver
     assert driver.faults == []
 
@@ -202,7 +201,7 @@ def test_a_large_staged_input_is_timed_without_a_copy(engine, monkeypatch, least
     monkeypatch.setattr(gpu_session, "IN_PLACE_BYTES", least)
     call, copied = engine._session.stage({"x": numbers(2, 0)}), []
     call()
-    monkeypatch.setattr(uploader.Uploader, "copy", lambda *_: copied.append(1))
+    monkeypatch.setattr(cuda_api.Stream, "copy", lambda *_: copied.append(1))
     call()
     assert (len(copied), engine._session.captured_graphs) == (copies, 1)
 

@@ -29,7 +29,7 @@ from planforge.backends.registry import open_backend
 from planforge.io import records
 
 WIDTH, MOST_ROWS = 64, 8200
-ROWS = (1, 3, 600, 1, 2, MOST_ROWS)  # 600 are returned pinned, and the most are sent in pieces
+ROWS = (1, 3, 600, 1, 2, MOST_ROWS)  # 600 are returned pinned
 
 
 def open_engine(backend, spec, streams):

@@ -23,6 +23,7 @@ from planforge.project.onboarding.own_configs import OwnConfigs
 from planforge.project.workspace import Workspace
 
 _IGNORED = {".gitignore": ("/build/", "/releases/", "/.planforge/"), ".dvcignore": ("__pycache__",)}
+_DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 # Each holds settings that cannot be merged with someone else's file of that name.
 _MARKERS = {
     "dvc.yaml": "planforge-stage",
@@ -130,8 +131,7 @@ class Init:
         inside = [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
         if not any((path / ".dvc").is_dir() for path in inside):
             commands.run("dvc", folder, "init", "--quiet", *([] if top == folder else ["--subdir"]))
-            for option in ("core.analytics", "core.check_update"):
-                commands.run("dvc", folder, "config", option, "false")
+            (folder / ".dvc" / "config").write_text(_DVC_CONFIG)
             written.append(".dvc/config")
         for name, patterns in _IGNORED.items():
             _append_missing(folder / name, patterns)

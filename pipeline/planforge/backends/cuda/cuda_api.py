@@ -145,12 +145,6 @@ def pin(owner: object, memory: object, address: int, size: int) -> str | None:
     return None
 
 
-def is_pinned(address: int) -> bool:
-    """The driver knows nothing of ordinary memory."""
-    kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-    return bool(driver.cuPointerGetAttribute(kind, address)[0] == driver.CUresult.CUDA_SUCCESS)
-
-
 @dataclass(frozen=True)
 class DeviceArray:
     pointer: int
@@ -216,10 +210,9 @@ class Stream:
         if size and isinstance(source, DeviceArray):
             _checked(driver.cuMemcpyDtoDAsync(target.pointer, source.pointer, size, self._stream))
         elif size and isinstance(source, np.ndarray):
-            self.upload(source.ctypes.data, target.pointer, size)
-
-    def upload(self, address: int, pointer: int, size: int) -> None:
-        _checked(driver.cuMemcpyHtoDAsync(pointer, address, size, self._stream))
+            _checked(
+                driver.cuMemcpyHtoDAsync(target.pointer, source.ctypes.data, size, self._stream)
+            )
 
     def download(self, source: DeviceArray, allocate: Callable[..., Array] = np.empty) -> Array:
         """The array is complete once the stream has been waited for."""

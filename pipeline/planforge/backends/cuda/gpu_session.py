@@ -12,7 +12,6 @@ from planforge.backends.cuda.capture_lock import GPU_WORK
 from planforge.backends.cuda.cuda_api import DeviceArray
 from planforge.backends.cuda.device_outputs import DevicePool
 from planforge.backends.cuda.pinned_memory import PinnedPool
-from planforge.backends.cuda.uploader import Uploader
 from planforge.backends.hardware import driver_version
 from planforge.backends.protocol import EngineSpec, Platform, Refused, Session
 from planforge.io.frames import Array, Arrays
@@ -57,7 +56,6 @@ class GpuSession(Session):
     def _reset_memory(self) -> None:
         self._replays: dict[tuple[object, ...], Replay] = {}
         self._inputs, self._outputs = cuda_api.Buffers(), cuda_api.Buffers()
-        self._uploader = Uploader(self.device)
         self._host_outputs, self._device_outputs = PinnedPool(), DevicePool(self.device)
 
     @property
@@ -170,7 +168,7 @@ class GpuSession(Session):
         for name, array in feed.items():
             if isinstance(array, np.ndarray) and name not in self._on_host:
                 placed[name] = target = buffers.get(name, array.shape, array.dtype)
-                self._uploader.copy(name, array, target, self.stream)
+                self.stream.copy(array, target)
         return placed
 
     def _launch(
@@ -201,7 +199,7 @@ class GpuSession(Session):
     def _fill(self, inputs: dict[str, DeviceArray], feed: Tensors) -> None:
         for name, target in inputs.items():
             if target.owner is not None:
-                self._uploader.copy(name, feed[name], target, self.stream)
+                self.stream.copy(feed[name], target)
 
     def _narrow(self, feed: Arrays) -> Arrays:
         """`feed` in the types that the engine really has."""

@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 from planforge.backends.cuda import cuda_api
 from planforge.backends.cuda.capture_lock import GPU_WORK
-from planforge.backends.cuda.helper_thread import HelperThread, result_of
+from planforge.backends.onnxruntime.helper_thread import HelperThread, result_of
 
 _Result = TypeVar("_Result")
 

@@ -75,6 +75,14 @@ def _fit(samples: Sequence[Sample], profile: Profile, layout: Layout, corner: st
     return stack(samples, layout, size, length)
 
 
+def _at_least(sample: Sample, profile: Profile, layout: Layout) -> Arrays:
+    """The shapes that `_fit` would give at `min`, without copying the sample for each row."""
+    length = profile.shapes[layout.mask].min[1] if layout.mask else 0
+    feed = stack([Sample(sample.feed, sample.rows, sample.batched)], layout, 0, length).feed
+    size = max(profile.shapes[sample.batched[0]].min[0], 1) if sample.batched else 0
+    return feed | {n: np.broadcast_to(feed[n], (size, *feed[n].shape[1:])) for n in sample.batched}
+
+
 def batches(
     samples: Iterable[Sample], profiles: Sequence[Profile], layout: Layout, full: bool = False
 ) -> Iterator[Sample]:
@@ -85,8 +93,7 @@ def batches(
     waiting: dict[Hashable, tuple[Profile, list[Sample]]] = {}
     turns = itertools.count()
     for sample in samples:
-        bare = Sample(sample.feed, sample.rows, sample.batched)
-        misfits = [p.misfit(_fit([bare], p, layout, "min").feed) for p in profiles]
+        misfits = [p.misfit(_at_least(sample, p, layout)) for p in profiles]
         fitting = [p for p, misfit in zip(profiles, misfits, strict=True) if misfit is None]
         if not fitting:
             raise PlanforgeError(

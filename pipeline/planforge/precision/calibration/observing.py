@@ -57,7 +57,7 @@ def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: 
             for name, values in tensors.items():
                 if values.dtype.kind == "f":
                     floats.setdefault(names.get(name, name), []).append(values)
-            pending = [pool.submit(moments.add, tensors, real)]
+            pending = [pool.submit(moments.add, key, tensors, real) for key in moments.sites]
             pending += [pool.submit(gatherer.add_all, real, *each) for each in floats.items()]
             for node in heavy:
                 shape_of = functools.partial(_shape, shapes)
@@ -120,28 +120,24 @@ def _without_padding(values: Array, real: Array | None) -> Array:
 
 class _Moments:
     def __init__(self, found: Iterable[sites.Site]) -> None:
-        self._sites = {key: site for site in found if (key := rounding.moments_key(site))}
+        self.sites = {key: site for site in found if (key := rounding.moments_key(site))}
         self._sums: Arrays = {}
         self._rows: Counter[str] = Counter()
-        self._waiting: dict[str, list[Array]] = {key: [] for key in self._sites}
+        self._waiting: dict[str, list[Array]] = {key: [] for key in self.sites}
 
-    def add(self, tensors: Arrays, real: Array | None) -> None:
-        for key, site in self._sites.items():
-            values = tensors.get(queries.name_of(site.activation), np.empty(0))
-            # A sample at a time, so that the batch size cannot change how the sums are rounded.
-            for index, sample in enumerate(values if values.ndim > 1 else ()):
-                own = (
-                    real[index : index + 1]
-                    if real is not None and len(real) == len(values)
-                    else None
-                )
-                if own is not None and not own.any():
-                    continue
-                kept = sample if site.is_conv else _without_padding(sample[None], own)
-                rows = np.nan_to_num(rounding.inputs(site, kept), posinf=0, neginf=0)
-                self._waiting[key].append(rows)
-                if sum(map(len, self._waiting[key])) >= rows.shape[1]:
-                    self._sum_up(key)
+    def add(self, key: str, tensors: Arrays, real: Array | None) -> None:
+        site = self.sites[key]
+        values = tensors.get(queries.name_of(site.activation), np.empty(0))
+        # A sample at a time, so that the batch size cannot change how the sums are rounded.
+        for index, sample in enumerate(values if values.ndim > 1 else ()):
+            own = real[index : index + 1] if real is not None and len(real) == len(values) else None
+            if own is not None and not own.any():
+                continue
+            kept = sample if site.is_conv else _without_padding(sample[None], own)
+            rows = np.nan_to_num(rounding.inputs(site, kept), posinf=0, neginf=0)
+            self._waiting[key].append(rows)
+            if sum(map(len, self._waiting[key])) >= rows.shape[1]:
+                self._sum_up(key)
 
     def _sum_up(self, key: str) -> None:
         """With fewer rows than columns, adding a product takes longer than computing it."""
@@ -153,11 +149,11 @@ class _Moments:
             self._rows[key] += len(rows)
 
     def result(self) -> Arrays:
-        for key in self._sites:
+        for key in self.sites:
             self._sum_up(key)
         return {
             key: (sums / self._rows[key]).astype(np.float32)
-            for key, sums in self._sums.items()
+            for key, sums in sorted(self._sums.items())
             if self._rows[key] >= rounding.LEAST_ROWS * len(sums) and np.isfinite(sums).all()
         }
 

@@ -5,7 +5,13 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from planforge.backends.protocol import Dialect
-from planforge.precision.quantization import channel_splitting, sites, smoothing, unsigned
+from planforge.precision.quantization import (
+    channel_splitting,
+    shortcut_merging,
+    sites,
+    smoothing,
+    unsigned,
+)
 from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import Site
 from planforge.precision.quantization.symmetric import SymmetricQuantizer
@@ -34,4 +40,6 @@ def quantize(request: Request) -> None:
         quantizer = unsigned.UnsignedQuantizer(editor, request.statistics, method)
         quantizer.quantize(request.sites, dynamic=knobs.get("activations") == "dynamic")
     else:
+        if knobs.get("shortcuts") == "merged":
+            request = shortcut_merging.merge(request, method)
         SymmetricQuantizer(request, ir.DataType.INT8, 127, method).quantize()

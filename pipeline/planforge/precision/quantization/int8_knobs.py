@@ -32,6 +32,14 @@ PLACEMENT = Knob(
     "Quantize residual branches and pools' inputs too, or neither, or pools' results as well.",
     needs=("conv",),
 )
+SHORTCUTS = Knob(
+    "shortcuts",
+    "graph",
+    "apart",
+    ("apart", "merged"),
+    "Whether a residual block's 1x1 shortcut becomes part of the convolution that it is added to.",
+    needs=("conv",),
+)
 
 
 def _strengths(traits: Collection[str] | None) -> tuple[str, ...]:
@@ -45,9 +53,10 @@ def axes(
     dialect: Dialect, traits: Collection[str] | None, best: Mapping[str, str]
 ) -> Iterator[Axis]:
     """`best` holds the values that simulated best. A route that passes mostly keeps them."""
-    own = ACTIVATIONS if dialect.quantization == "unsigned" else PLACEMENT
+    for_speed = (PLACEMENT, SHORTCUTS)
+    own = (ACTIVATIONS,) if dialect.quantization == "unsigned" else for_speed
     knobs = [
-        knob for knob in (own, CALIBRATION, SMOOTHING) if traits is None or knob.matters(traits)
+        knob for knob in (*own, CALIBRATION, SMOOTHING) if traits is None or knob.matters(traits)
     ]
     for knob in knobs:
         when: dict[str, tuple[str, ...]] = {"precision": ("int8",)}
@@ -57,8 +66,8 @@ def axes(
             when["activations"] = ("static",)
         first = best.get(knob.name, knob.default)
         values = _strengths(traits) if knob is SMOOTHING else knob.values
-        remedy = knob is not PLACEMENT and first != "dynamic"
-        yield Axis(knob, values, first, first, when, remedy=remedy, seldom_pays=knob is PLACEMENT)
+        remedy = knob not in for_speed and first != "dynamic"
+        yield Axis(knob, values, first, first, when, remedy=remedy, seldom_pays=knob in for_speed)
 
 
 def recipes(
