@@ -192,6 +192,8 @@ def server_class(folder):
             knobs = self._sessions[handle].spec.knobs
             record("measure_streams", knobs)
             each = float(np.prod(rules(knobs, "latency"))) * (2 + batch / 2) / min(streams, 1.5)
+            if len(self._sessions) == 1:  # as in the search
+                each *= float(np.prod(rules(knobs, "large_batches_alone"))) if batch > 2 else 1
             return {"seconds": calls * each / 1000, "call_ms": [each * streams] * calls}
 
     return Server

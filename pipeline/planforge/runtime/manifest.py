@@ -88,9 +88,9 @@ class Serving(ServingPoint):
 
     def at(self, point: ServingPoint) -> "Serving":
         """With this as the point to serve at, and as the latest measurement of that place."""
-        numbers = point.batch, point.streams, point.samples_per_second, point.p99_ms
-        points = tuple(ServingPoint(*numbers) if p.where == point.where else p for p in self.points)
-        return replace(self, **vars(ServingPoint(*numbers)), points=points)
+        point = ServingPoint(*point.where, point.samples_per_second, point.p99_ms)
+        points = {one.where: one for one in (*self.points, point)}
+        return replace(self, **vars(point), points=tuple(points[key] for key in sorted(points)))
 
 
 @dataclass(frozen=True)

@@ -71,11 +71,14 @@ class Goal:
         """The sizes that are timed first must not take all the CUDA graphs."""
         return replace(spec, max_cuda_graphs=MAX_CUDA_GRAPHS + MOST_FEEDS * len(self.sizes))
 
+    def streams(self, device_bytes: int) -> list[int]:
+        """The numbers of them that the limit on memory leaves an engine of this size."""
+        room = self.memory_mb * 2**20 / max(device_bytes, 1) if self.memory_mb else _MOST_STREAMS
+        return steps(int(min(max(room, 1), _MOST_STREAMS)))
+
     def find(self, meter: Meter, device_bytes: int) -> tuple[Serving, float]:
         """The engine's best point, and the relative spread between repeats of its timing."""
-        timing = self.timing
-        room = self.memory_mb * 2**20 / max(device_bytes, 1) if self.memory_mb else _MOST_STREAMS
-        streams = steps(int(min(max(room, 1), _MOST_STREAMS)))
+        timing, streams = self.timing, self.streams(device_bytes)
 
         def timed(batch: int, count: int, parts: int, share: float) -> list[Traffic]:
             seconds = share * timing.warmup_seconds / 2, share * timing.seconds

@@ -1,11 +1,12 @@
 """The finalists timed again in turns, each at its own best point."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from planforge.errors import PlanforgeError
 from planforge.routes.route import Route
-from planforge.runtime.manifest import Serving
+from planforge.runtime.manifest import Serving, ServingPoint
 from planforge.tuning.loop import Loop
 from planforge.tuning.retiming import Retimed, in_turns, round_seconds
 from planforge.tuning.serving import points
@@ -14,33 +15,53 @@ from planforge.tuning.trials.runner import Runner
 from planforge.workers.client import LoadedEngine
 from planforge.workers.overlapping_calls import Traffic
 
+Place = tuple[int, int]  # a batch size and a number of streams
+
 
 def retime_serving(loop: Loop, runner: Runner, routes: Sequence[Route]) -> Retimed:
-    """A route that now misses the limit moves to its next best point, and all are timed anew."""
+    """A route that now misses the limit moves to its next best point, and all are timed anew.
+
+    Each is also tried at the leader's point, as noise may have misled the search for its own.
+    """
     goal, meters = runner.goal, dict[Route, Meter]()
     assert goal
     chosen = {route: own for route in routes if (own := loop.trials[route].serving)}
-    warmup_s, seconds = round_seconds(goal.timing)
+    places = {route: [own.where] for route, own in chosen.items()}
+    tried = {route: {own.where} for route, own in chosen.items()}
+    seconds, limit = round_seconds(goal.timing), goal.limit_ms
 
-    def start(route: Route, engine: LoadedEngine) -> Callable[[int], Traffic]:
+    def start(route: Route, engine: LoadedEngine) -> Callable[[int], dict[Place, Traffic]]:
         meter = meters[route] = goal.meter(engine)
-        return lambda _: meter.traffic(*chosen[route].where, warmup_s, seconds)
+        return lambda _: {where: meter.traffic(*where, *seconds) for where in places[route]}
 
-    def cost(route: Route, parts: list[Traffic]) -> float:
-        point = meters[route].point(*chosen[route].where, parts)
-        return runner.workload.samples_per_call * 1000 / point.samples_per_second
+    def point(route: Route, where: Place, turns: list[dict[Place, Traffic]]) -> ServingPoint:
+        return meters[route].point(*where, [turn[where] for turn in turns])
+
+    def cost(route: Route, turns: list[dict[Place, Traffic]]) -> float:
+        rate = point(route, chosen[route].where, turns).samples_per_second
+        return runner.workload.samples_per_call * 1000 / rate
 
     while True:
-        size = sum(_device_bytes(loop, route) * own.streams for route, own in chosen.items())
-        rounds, moved = in_turns(runner, routes, loop.settings.seed, start, size), False
+        size = sum(_device_bytes(loop, r) * max(n for _, n in places[r]) for r in chosen)
+        rounds, again = in_turns(runner, routes, loop.settings.seed, start, size), False
         for route, own in chosen.items():
-            own = chosen[route] = own.at(meters[route].point(*own.where, rounds[route]))
-            following = points.best(own.points, goal.limit_ms)
-            if points.is_within(following, goal.limit_ms) > points.is_within(own, goal.limit_ms):
-                chosen[route], moved = own.at(following), True
-        if not moved:
+            timed = [point(route, where, rounds[route]) for where in places[route]]
+            chosen[route] = functools.reduce(Serving.at, [*timed, points.best(timed, limit)], own)
+        leader = points.best(chosen.values(), limit)
+        for route, own in chosen.items():
+            following = points.best(own.points, limit)
+            if points.is_within(following, limit) > points.is_within(own, limit):
+                chosen[route], again = own.at(following), True
+            places[route] = [chosen[route].where]
+            tried[route].add(chosen[route].where)
+            fits = leader.streams in goal.streams(_device_bytes(loop, route))
+            if fits and leader.where not in tried[route]:
+                places[route].append(leader.where)
+                tried[route].add(leader.where)
+                again = True
+        if not again:
             return Retimed(
-                {route: [cost(route, [part]) for part in each] for route, each in rounds.items()},
+                {route: [cost(route, [turn]) for turn in each] for route, each in rounds.items()},
                 {route: cost(route, each) for route, each in rounds.items()},
                 chosen,
             )
