@@ -53,8 +53,19 @@ def test_a_low_precision_needs_distinct_samples(tmp_path, capsys):
         project.build(["compose", "validate"])
 
 
-def test_a_model_whose_rows_interact_has_no_leak(tmp_path):
-    text = "g (float[N,4] x) => (float[N,4] y) { m = ReduceMean<axes=[0]>(x)  y = Add(x, m) }"
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(float[N,4] y) { m = ReduceMean<axes=[0]>(x)  y = Add(x, m) }",
+        "(float[N,4] y) { n = Shape<end=1>(x)  f = Cast<to=1>(n)  y = Div(x, f) }",
+        """(float[N,4] y, int64[N,4] z) {
+            y = Relu(x)  m = ReduceMean<axes=[0]>(x)  over = Greater(x, m)  z = Cast<to=7>(over)
+        }""",
+    ],
+    ids=["by their values", "by their number", "only in integers"],
+)
+def test_a_model_whose_rows_interact_ships_without_a_claim_that_they_do_not(tmp_path, body):
+    text = f"g (float[N,4] x) => {body}"
     project = Project(tmp_path, graphs.model(text), {"x": graphs.normal(60, 4)}).build()
     assert "row_leak" not in {gate["check"] for gate in project.manifest["gates"]}
 
