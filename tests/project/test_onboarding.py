@@ -47,6 +47,15 @@ def test_a_folder_gives_the_task_the_names_and_the_longest_length(tmp_path):
     assert composed["gate"]["checks"]["entities"]["names"] == tags
 
 
+def test_the_names_of_classes_need_no_architecture(tmp_path):
+    model, names = raw_models.text_encoder("logits", 2), {"1": "dog", "0": "cat"}
+    project = started(tmp_path / "good", model, {"config.json": {"id2label": names}})
+    assert conf(project, "data")["classes"] == ["cat", "dog"]
+    for index, wrong in enumerate([["cat", "dog"], {"cat": 0}]):
+        with pytest.raises(PlanforgeError, match=r"id2label .* each class's number"):
+            started(tmp_path / str(index), model, {"config.json": {"id2label": wrong}})
+
+
 def test_questions_keep_their_contexts(tmp_path):
     model = graphs.model(
         """g (int64[N,T] input_ids) => (float[N,T] start_logits, float[N,T] end_logits) {

@@ -46,7 +46,7 @@ class ModelReader:
         """Beside an ONNX file, a config.json may be anyone's."""
         with contextlib.suppress(*[PlanforgeError] * bool(self.files.named_onnx)):
             content = self.files.json("config.json")
-            if content.keys() & {"model_type", "architectures", "pretrained_cfg"}:
+            if content.keys() & {"model_type", "architectures", "pretrained_cfg", "id2label"}:
                 return dict(content)
         return {}
 
@@ -190,7 +190,13 @@ def read_graph(path: Path, overridden: Collection[str] = ()) -> ReadModel:
 
 
 def _classes(config: Mapping[str, Any]) -> list[str]:
-    named = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}
+    labels = config.get("id2label") or {}
+    if not (isinstance(labels, dict) and all(index.isdecimal() for index in labels)):
+        raise PlanforgeError(
+            "id2label in the model's config.json must map each class's number to its name, as in "
+            '{"0": "cat", "1": "dog"}. Correct it, or remove it.'
+        )
+    named = {int(index): str(name) for index, name in labels.items()}
     if all(name == f"LABEL_{index}" for index, name in named.items()):
         return []
     return [named.get(index, f"LABEL_{index}") for index in range(max(named) + 1)]
