@@ -1,6 +1,7 @@
 """`samples_per_second`, from `init` to the release. See `faulty` for the simulated timings."""
 
 import json
+import re
 import shutil
 
 import jsonschema
@@ -10,7 +11,7 @@ from planforge.errors import PlanforgeError
 from planforge.runtime.manifest import parse_manifest
 from support import encoders, faulty
 from support.manifests import schema
-from support.projects import Project
+from support.projects import Project, command
 
 TO_TUNE = ["compose", "export", "prepare", "calibrate", "tune"]
 SERVING = ["tune=serving", "tune.limits.p99_ms=15"]
@@ -57,6 +58,15 @@ def test_the_best_point_within_the_limit_ships_beside_the_baselines_own(project,
     assert chart.count("<circle") == len(serving["points"]) + len(serving["plain_points"])
 
 
+def test_noise_in_the_baselines_search_is_no_speed_up(tmp_path):
+    rules = [{"large_batches_alone": 4}, FASTER[0] | {"large_batches_alone": 1 / 4}]
+    project = faulty.tuned(tmp_path, rules, {"spinning": ["on", "off"]}, SERVING).build()
+    assert project.trials[0]["serving"]["batch"] == 2
+    serving = project.manifest["serving"]
+    assert (served(serving), served(serving["plain"])) == ((16, 2, 2667), (16, 2, 2400))
+    assert project.manifest["plain"]["speedup"]["value"] == pytest.approx(1 / 0.9)
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [({"output": "wrong_at_16"}, "on batch 16 is"), ({"shares_outputs": True}, "on 2 streams")],
@@ -77,6 +87,18 @@ def test_validation_times_the_point_again(project, capsys):
     faulty.interpreter(project.worker, [{"latency": 10}])
     with pytest.raises(PlanforgeError, match=r"(?s)p99_ms is 15.*raise the limit"):
         project.build(["validate"])
+
+
+def test_diff_compares_what_two_releases_serve(project, tmp_path):
+    """One engine, served at two batch sizes. A call at `opt` takes both the same time."""
+    shutil.copytree(project.build(["validate", "serialize"]).release, tmp_path / "earlier")
+    project.set({"tune.limits.p99_ms": 8})
+    project.build(["compose", "tune", "validate", "serialize"])
+    diff, python = ("planforge", "diff", "earlier", project.release), project.worker / "python"
+    for more in ((), ("--retime", "--python-a", python, "--python-b", python)):
+        done = command(tmp_path, *diff, *more, check=False)
+        assert re.search(r"samples a second, .* 2,667 +2,222", done.stdout)
+    assert (done.returncode, "20.0% slower" in done.stdout) == (1, True)
 
 
 def test_a_new_limit_times_again_and_builds_nothing(project):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from planforge.accuracy.settings import LOSSES
 from planforge.accuracy.tasks.registry import TASKS
+from planforge.release.wording import rate
 from planforge.runtime.manifest import Estimate, GateResult, Manifest
 
 
@@ -21,6 +22,7 @@ class Retiming:
     before_ms: float
     after_ms: float
     slowdown: Estimate
+    is_served: bool = False  # the times are then those of a sample, where each side is served
 
 
 def changes(before: Manifest, after: Manifest, accuracy_drop: float) -> Iterator[Change]:
@@ -41,20 +43,30 @@ def recorded_latency(before: Manifest, after: Manifest, limit: float) -> Change:
     problem = _too_slow(new / old, limit)
     if _timed_on(before) != _timed_on(after):
         problem = "they were timed on other shapes or by another objective: use --retime"
+    if before.serving and after.serving:
+        old, new = before.serving.samples_per_second, after.serving.samples_per_second
+        return Change("samples a second, as recorded", rate(old), rate(new), problem)
     return Change("latency, as recorded", f"{old:.4g} ms", f"{new:.4g} ms", problem)
 
 
-def _timed_on(manifest: Manifest) -> object:
+def timed_inputs(manifest: Manifest) -> str:
     tune = manifest.provenance.get("config", {}).get("settings", {}).get("tune", {})
-    inputs = tune.get("objective", {}).get("inputs", "device")
+    return str(tune.get("objective", {}).get("inputs", "device"))
+
+
+def _timed_on(manifest: Manifest) -> object:
     limit = manifest.serving and manifest.serving.p99_limit_ms
-    return manifest.objective, manifest.profiles, inputs, limit
+    return manifest.objective, manifest.profiles, timed_inputs(manifest), limit
 
 
 def retimed_latency(timed: Retiming, limit: float) -> Change:
     ratio = timed.slowdown
-    after = f"{timed.after_ms:.4g} ms, {ratio.value:.3f}x ({ratio.low:.3f} to {ratio.high:.3f})"
     problem = _too_slow(ratio.value, limit) if ratio.low > 1 else ""
+    if timed.is_served:
+        gain = f"{1 / ratio.value:.3f}x ({1 / ratio.high:.3f} to {1 / ratio.low:.3f})"
+        old, new = rate(1000 / timed.before_ms), rate(1000 / timed.after_ms)
+        return Change("samples a second, side by side", old, f"{new}, {gain}", problem)
+    after = f"{timed.after_ms:.4g} ms, {ratio.value:.3f}x ({ratio.low:.3f} to {ratio.high:.3f})"
     return Change("latency, side by side", f"{timed.before_ms:.4g} ms", after, problem)
 
 

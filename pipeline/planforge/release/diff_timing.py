@@ -12,7 +12,8 @@ from planforge.backends.registry import declared
 from planforge.data.formats.synthetic import feed_at
 from planforge.errors import PlanforgeError
 from planforge.io import folders
-from planforge.release.diff import Retiming
+from planforge.io.frames import Arrays
+from planforge.release.diff import Retiming, timed_inputs
 from planforge.runtime.engine import engine_spec
 from planforge.runtime.manifest import Manifest
 from planforge.runtime.verify import check_compatible
@@ -20,6 +21,7 @@ from planforge.search.comparison import interleave, speedup
 from planforge.workers.client import Worker
 
 _SECONDS = 0.05
+_CALLS_A_STREAM = 3
 
 
 @dataclass(frozen=True)
@@ -30,31 +32,58 @@ class Side:
 
 
 def retime(sides: Sequence[Side], device: int) -> Retiming:
-    """On synthetic input, at the first profile's `opt` of the first side that is a release."""
+    """On synthetic input, at the first profile's `opt` of the first side that is a release.
+
+    If both were tuned for serving, each runs at its own batch size and streams.
+    """
     known = next((side.manifest for side in sides if side.manifest), None)
     if known is None:
         raise PlanforgeError(
             "both sides are bare plans. One must be a release, to give the shapes."
         )
-    ranges = (known.profiles[0].shapes, known.profiles[0].values)
-    shapes, values = ({name: allowed.opt for name, allowed in part.items()} for part in ranges)
-    feed = feed_at(known.inputs, shapes, values, seed=0)
+    served = [side.manifest.serving for side in sides if side.manifest and side.manifest.serving]
+    is_served, from_host = len(served) == len(sides), timed_inputs(known) == "host"
     with contextlib.ExitStack() as stack:
         engines = []
-        for side in sides:
+        for index, side in enumerate(sides):
             manifest, spec = side.manifest or known, _spec(side, known, device, stack)
             worker = stack.enter_context(Worker(manifest.backend.name, side.python))
             if side.manifest:
                 check_compatible(manifest, worker.describe(device).platform)
             engines.append(stack.enter_context(worker.load(spec)))
-            engines[-1].stage([feed])
+            if is_served:
+                batch = served[index].batch
+                engines[-1].keep_feeds(batch, [_feed(known, batch)], from_host)
+            else:
+                engines[-1].stage([_feed(known)], from_host)
 
         def latency(index: int, _: int) -> float:
+            if is_served:
+                batch, streams = served[index].where
+                how = _SECONDS / 2, _SECONDS, _CALLS_A_STREAM * streams
+                traffic = engines[index].measure_streams(batch, streams, *how)
+                return 1000 * traffic.seconds / (len(traffic.call_ms) * batch)
             timings = engines[index].measure([0], _SECONDS / 2, _SECONDS, passes=1)
             return statistics.median(ms for _, ms in timings)
 
         before, after = interleave(range(len(sides)), latency).values()
-    return Retiming(statistics.median(before), statistics.median(after), speedup(after, before))
+    old, new = statistics.median(before), statistics.median(after)
+    return Retiming(old, new, speedup(after, before), is_served)
+
+
+def _feed(known: Manifest, batch: int | None = None) -> Arrays:
+    """With a `batch`, from the first profile that takes the one at which `known` is served."""
+    first, profile = known.inputs[0], known.profiles[0]
+    stacked = []
+    if batch and known.serving and first.dims and isinstance(first.dims[0], str):
+        stacked = [spec.name for spec in known.inputs if spec.dims[:1] == first.dims[:1]]
+        own, ranges = known.serving.batch, ((p, p.shapes[first.name]) for p in known.profiles)
+        profile = next((p for p, one in ranges if one.min[0] <= own <= one.max[0]), profile)
+    shapes, values = (
+        {n: r.opt for n, r in part.items()} for part in (profile.shapes, profile.values)
+    )
+    shapes |= {name: (batch, *shapes[name][1:]) for name in stacked if batch}
+    return feed_at(known.inputs, shapes, values, seed=0)
 
 
 def _spec(side: Side, known: Manifest, device: int, stack: contextlib.ExitStack) -> EngineSpec:
