@@ -19,9 +19,6 @@ from planforge.precision.quantization import rounding
 from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import Site
 
-_STRIDED = True
-_FORM = 1
-
 
 def merge(request: Request, method: str) -> Request:
     """The result describes the new graph."""
@@ -37,8 +34,6 @@ def merge(request: Request, method: str) -> Request:
             writer = _writer(main, convs)
             own, other = (_limit(found, site.activation, method) for site in (main, shortcut))
             if writer and own and other and set(_strides(main)) == {1} and main != shortcut:
-                if not _STRIDED and set(_strides(shortcut)) != {1}:
-                    break
                 _store(editor, writer, *(array * other / own for array in _arrays(writer)))
                 sites[main.node] = _join(editor, found, add, main, shortcut, other / own)
                 del sites[shortcut.node], convs[main.node.outputs[0]]
@@ -114,8 +109,7 @@ def _join(
     editor.supersede(add.outputs[0], main.node.outputs[0])
     merged = replace(main, activation=joined)
     for known in (found.extremes, found.histograms):
-        for value in [joined] * (_FORM != 2) + [main.activation, source] * (_FORM != 1):
-            known[queries.name_of(value)] = known[queries.name_of(shortcut.activation)]
+        known[queries.name_of(joined)] = known[queries.name_of(shortcut.activation)]
     if (key := rounding.moments_key(merged)) and parts[0] is not None and parts[1] is not None:
         apart = np.zeros((len(parts[0]), len(parts[1])))  # how they move together is unknown
         found.moments[key] = np.block([[parts[0] * stretch**2, apart], [apart.T, parts[1]]])

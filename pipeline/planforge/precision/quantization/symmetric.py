@@ -14,7 +14,6 @@ from planforge.precision.quantization.blocks import Block
 from planforge.precision.quantization.request import Request
 from planforge.precision.quantization.sites import POOLS, Site, after_activation
 
-_FORM = 1
 _RESHAPES = ("Flatten", "Reshape", "Squeeze")
 
 
@@ -31,12 +30,6 @@ class SymmetricQuantizer:
                 kernel = site.weights.shape[2:]
                 site.node.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", kernel)
             self._quantize_input(site.node, 0)
-            if _FORM != 1 and (join := queries.made_by(site.activation, "Concat")):
-                if pool := queries.made_by(join.inputs[1], "MaxPool"):
-                    if pool.attributes.get_ints("kernel_shape")[0] == 1:
-                        self._quantize_input(pool, 0)
-                self._quantize_input(join, 0)
-                self._quantize_input(join, 1)
             scale = self._scale(scales.channel_peaks(site.weights, site.axis))
             weight = self._pair(self._on_grid(site, scale), scale, axis=site.axis)
             self._editor.feed_rounded(site.node, 1, weight)
