@@ -76,6 +76,14 @@ def test_stored_references_serve_padded_batches(encoder):
         np.testing.assert_allclose(batch.expected["hidden"][real], live[real], atol=1e-4)
 
 
+def test_a_large_batch_copies_each_sample_once(encoder, monkeypatch):
+    joined, concatenate = [], np.concatenate
+    monkeypatch.setattr(np, "concatenate", lambda a: joined.append(len(a)) or concatenate(a))
+    layout, profiles = encoder.samples.facts().layout, profiles_of(encoder, N=512, L=16)
+    (batch,) = batching.batches(encoder.samples.samples, profiles, layout)
+    assert joined.count(512) == len(batch.feed) + len(batch.expected)
+
+
 def test_a_model_whose_rows_interact_gets_a_live_reference(tmp_path):
     text = "g (float[N,4] x) => (float[N,4] y) { m = ReduceMean<axes=[0]>(x)  y = Sub(x, m) }"
     model = Calibrated(tmp_path, graphs.model(text), {"x": graphs.normal(40, 4)})

@@ -152,8 +152,14 @@ CASES = (
 )
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "int4"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "precision"),
+    [
+        pytest.param(case, precision, marks=[pytest.mark.extended] * (row % 4 != column))
+        for row, case in enumerate(CASES)
+        for column, precision in enumerate(["fp32", "fp16", "int8", "int4"])
+    ],
+)
 def test_a_release_matches_the_source(tmp_path, case, precision):
     model, data = case()
     project = Project(tmp_path, model, data, [f"precision={precision}"])

@@ -42,6 +42,7 @@ def test_a_no_op_and_a_comment_rerun_nothing(project):
     assert project.dvc("config", "core.analytics").stdout.strip() == "false"
 
 
+@pytest.mark.extended
 def test_a_conf_edit_reruns_what_it_affects_and_undoing_it_restores(project):
     before = project.manifest
     project.edit("conf/config.yaml", "precision: fp32", "precision: fp16")

@@ -22,6 +22,9 @@ class _WorkerInMemory(client.Worker):
     def stop(self):
         self._server = None
 
+    def warm_up(self, device):
+        pass
+
     def request(self, call, feeds=(), **arguments):
         inside = self._server = self._server or self._new()
         inside.feeds, inside.outputs = list(feeds), []

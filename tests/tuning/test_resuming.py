@@ -114,6 +114,7 @@ def test_a_fault_costs_one_trial_and_its_log_is_kept(tmp_path):
     assert sum("out of memory" in log for log in logs) == 2
 
 
+@pytest.mark.extended
 def test_a_longer_deadline_tries_again_what_ran_into_the_shorter(tmp_path):
     project = tuned(tmp_path, [{"when": OFF, "build": "hang"}], {"spinning": ["on", "off"]})
     project.set({"tune.deadline_seconds": 4})

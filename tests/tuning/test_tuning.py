@@ -43,7 +43,9 @@ def test_the_default_ships_unless_clearly_beaten(tmp_path):
     ("fault", "status", "cause"),
     [
         ({"build": "segfault"}, "crashed", "SIGSEGV"),
-        ({"build": "hang"}, "timed_out", "deadline_seconds"),
+        pytest.param(
+            {"build": "hang"}, "timed_out", "deadline_seconds", marks=pytest.mark.extended
+        ),
         ({"output": "nan"}, "inaccurate", "NaN"),
         ({"output": "scaled"}, "inaccurate", "relative"),
         ({"output": "row_leak"}, "inaccurate", "relative"),
