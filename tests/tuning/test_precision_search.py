@@ -97,3 +97,13 @@ def test_a_precision_that_cannot_be_had_is_refused(tmp_path, precision, message)
     project.write("conf/precision/fp32.yaml", precision)
     with pytest.raises(PlanforgeError, match=message):
         project.build()
+
+
+def test_timing_anew_keeps_an_engine_whose_ladder_is_not_yet_known_again(tmp_path):
+    project = project_with(tmp_path, int8_latency(0.5), "precision=auto", limit=0.2).build()
+    winner, builds = project.manifest["changes"], len(faulty.events(tmp_path / "worker", "build"))
+    assert "int8_rung" in winner
+    project.set({"tune": {"objective": {"inputs": "host"}}})
+    assert project.build().manifest["changes"] == winner
+    again = faulty.events(tmp_path / "worker", "build")[builds:]
+    assert not [knobs for knobs in again if winner.items() <= knobs.items()]

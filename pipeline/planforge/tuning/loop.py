@@ -167,11 +167,13 @@ class Loop:
         return replace(trial, changes=dict(route))
 
     @functools.cached_property
-    def _built_before(self) -> list[Route]:
-        """An earlier run's finalists, which this one may have to time in another way."""
-        routes = {Route(measured.route) for measured in self.journal.timed().values()}
-        known = (route for route in routes if route.keys() <= self.engines.space.axes.keys())
-        return [route for route in known if self.engines.find(route)]
+    def _built_before(self) -> dict[Route, str]:
+        """An earlier run's finalists, which this one may have to time in another way.
+
+        They are known by their hashes, as their ladders may not have been read yet.
+        """
+        present, timed = self.engines.hashes().values(), self.journal.timed().values()
+        return {Route(m.route): m.engine for m in timed if m.engine and m.engine in present}
 
     def _delete_losers(self, latest: Route) -> None:
         graph = self.engines.key(latest)
@@ -184,9 +186,9 @@ class Loop:
             *itertools.islice(reversed(self.trials), _RECENT),
             *itertools.islice(reversed(self.early), 2 * self.executor.width),
             *self.executor.under_way(),
-            *(route for route in self._built_before if route not in self.trials),
         }
-        self.engines.keep_only(wanted, {*wanted, *self._graphs.values()})
+        earlier = [sha for route, sha in self._built_before.items() if route not in self.trials]
+        self.engines.keep_only(wanted, {*wanted, *self._graphs.values()}, earlier)
 
     def _outcome(self, route: Route, trial: Trial, pace: float) -> Outcome:
         at_load = self.engines.space.part(

@@ -167,8 +167,16 @@ class EngineStore:
         if other._timing_cache(route).exists():
             other._timing_cache(route).replace(self._timing_cache(route))
 
-    def keep_only(self, engines: Collection[Route], graphs: Collection[Route]) -> None:
+    def hashes(self) -> dict[Path, str]:
+        found = self.folder.glob("engines/[!.]*/built.json")
+        return {record.parent: records.read(Built, record).sha256 for record in found}
+
+    def keep_only(
+        self, engines: Collection[Route], graphs: Collection[Route], hashes: Collection[str] = ()
+    ) -> None:
         wanted = {*map(self._engine_folder, engines), *map(self._graph_folder, graphs)}
+        if hashes:
+            wanted |= {folder for folder, sha in self.hashes().items() if sha in hashes}
         for folder in (*self.folder.glob("engines/[!.]*"), *self.folder.glob("graphs/[!.]*")):
             if folder not in wanted:
                 folders.remove(folder)
