@@ -76,6 +76,9 @@ def latency(engine: planforge.Engine, feed: Arrays, seconds: float) -> None:
     if on_gpu:
         calls["run from pinned arrays, on_device"] = lambda: engine.run(pinned, on_device=True)
         calls |= {"plain upload": upload(feed), "pinned upload": upload(pinned)}
+        # Uploads in a tight loop may find their source in the CPU's cache, where a call's do not.
+        first, second = calls["plain upload"], calls["device time"]
+        calls["plain upload, then a call on the device"] = lambda: (first(), second())
     for call in calls.values():
         call()
     rounds = {name: [] for name in calls}

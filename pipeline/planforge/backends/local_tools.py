@@ -46,7 +46,7 @@ class PlainSession:
 def can_use_gpus() -> bool:
     if _CUDA not in ort.get_available_providers():
         return False
-    ort.set_default_logger_severity(3)  # or each session warns that its provider is no plugin
+    ort.set_default_logger_severity(4)  # what fails on the GPU is quietly left to the CPU
     with contextlib.redirect_stdout(io.StringIO()):
         ort.preload_dlls()
     return True
