@@ -153,7 +153,8 @@ def test_a_smoothed_tensor_is_clipped_where_its_own_histogram_would_clip_it(meth
 @pytest.mark.parametrize(
     ("width", "head", "tokens", "longest", "obstacle"),
     [
-        (768, 64, 32 * 128, 128, ""),
+        (768, 64, 32 * 197, 197, ""),
+        (768, 64, 32 * 128, 128, "4096 tokens a call"),
         (384, 64, 8 * 257, 257, "width of 384"),
         (768, 64, 197, 197, "197 tokens a call"),
         (768, 128, 32 * 128, 128, "heads of 16, 32 or 64"),

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import re
 import shutil
 import sys
 import threading
@@ -12,7 +13,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from benchmarks import loader as benchmark
 
 import planforge
 from planforge.backends.cuda.capture_lock import CaptureLock
@@ -173,13 +173,11 @@ def test_a_child_runs_and_closes_or_is_told_why_not(tmp_path, parallel):
 
 @pytest.mark.extended
 def test_memory_is_flat_over_many_calls():
-    feed = recorded_sample.read(LINEAR)[0]
-    used = []
-    with planforge.load(LINEAR, streams=2) as engine, ThreadPoolExecutor(3) as pool:
-        for calls in (1_000, 33_334):
-            assert all(pool.map(lambda n: all(engine.run(feed) for _ in range(n)), [calls] * 3))
-            used.append(benchmark.resident_bytes())
-    assert used[1] - used[0] < 800_000  # a pointer for each call
+    """In a process of its own, where nothing that earlier tests left behind can grow."""
+    arguments = (LINEAR, "--seconds", "0.02", "--calls", "100000")
+    printed = command(ROOT, sys.executable, "benchmarks/loader.py", *arguments).stdout
+    growth = re.search(r"growth over 100,000 calls: host (\S+) MiB", printed)[1]
+    assert float(growth) < 0.75  # a pointer for each call
 
 
 @pytest.mark.extended

@@ -12,11 +12,14 @@ from planforge.graph.reference import Reference
 from planforge.io.frames import Arrays
 from planforge.shapes.signature import Shape
 
+_LOWEST_OPSET = 7  # ONNX Runtime lacks the earlier forms of the ops below
+
 
 class PeakOutputs:
     def __init__(self, model: ir.Model, brief: Collection[str], shaped: Collection[str]) -> None:
         """Adds outputs to `model`, for the peaks of those in `brief` and the shapes of `shaped`."""
         self._editor, outputs = Editor(model), model.graph.outputs
+        brief = brief if queries.opset(model) >= _LOWEST_OPSET else ()
         self._flat = self._editor.constant("peak", np.array([-1]))
         self._zero = self._editor.constant("peak", np.zeros(1, np.float32))
         values = {queries.name_of(value): value for value in outputs}
@@ -28,7 +31,7 @@ class PeakOutputs:
             if name in shaped
         }
         numbers = [number for name in self._brief for number in self._peak_and_sum(values[name])]
-        self._numbers = self._output(self._op("Concat", self._zero, *numbers, axis=0))
+        self._numbers = [self._output(self._op("Concat", *numbers, axis=0))] if numbers else []
 
     def _op(
         self, op: str, *inputs: ir.Value, dtype: ir.DataType = ir.DataType.FLOAT, **attributes: int
@@ -50,9 +53,9 @@ class PeakOutputs:
 
     def run(self, reference: Reference, sample: Sample) -> tuple[Arrays, dict[str, Shape]]:
         """Each tensor, or its peak alone if all of it is finite; and the tensors' shapes."""
-        wanted = [*self._whole, *self._shapes.values(), self._numbers]
+        wanted = [*self._whole, *self._shapes.values(), *self._numbers]
         found = reference.run(sample.feed, sample.origin, wanted)
-        peaks, sums = found[self._numbers][1:].reshape(-1, 2).T
+        peaks, sums = np.reshape([found[name] for name in self._numbers], (-1, 2)).T
         odd = (
             name for name, total in zip(self._brief, sums, strict=True) if not np.isfinite(total)
         )
