@@ -26,6 +26,7 @@ def test_init_adds_to_a_repository_without_overwriting(tmp_path):
         ("notes.txt", ["--model", "absent.onnx"], "does not exist"),
     ],
 )
+@pytest.mark.extended
 def test_a_failed_init_writes_nothing(tmp_path, existing, arguments, message):
     (tmp_path / existing).write_text("learning_rate: 0.1\n")
     done = command(tmp_path, "planforge", "init", ".", *arguments, check=False)
@@ -35,6 +36,7 @@ def test_a_failed_init_writes_nothing(tmp_path, existing, arguments, message):
     assert [path.name for path in tmp_path.iterdir()] == [existing]
 
 
+@pytest.mark.extended
 def test_doctor_says_why_a_backend_is_unusable(tmp_path):
     output = command(tmp_path, "planforge", "doctor", CUDA_VISIBLE_DEVICES="").stdout
     lines = {line.split()[0]: line for line in output.splitlines() if line[:1].strip()}
@@ -43,6 +45,7 @@ def test_doctor_says_why_a_backend_is_unusable(tmp_path):
     assert "unusable: no NVIDIA GPU" in lines["ort_cuda"]
 
 
+@pytest.mark.extended
 def test_a_named_backend_never_falls_back(tmp_path):
     command(tmp_path, "planforge", "init", ".", "backend=ort_cuda")
     done = command(tmp_path, "planforge", "build", check=False, CUDA_VISIBLE_DEVICES="")

@@ -142,6 +142,7 @@ def test_a_file_that_a_loader_opens_is_a_dependency_here_and_in_a_clone(project,
     assert clone.repro() == stages(*STAGES[1:])
 
 
+@pytest.mark.extended
 def test_a_failed_serialize_says_how_to_get_the_release_back(project):
     before = project.manifest
     project.write("conf/release/default.yaml", {"signing_key_env": "NO_SUCH_KEY"})

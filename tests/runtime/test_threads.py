@@ -174,10 +174,10 @@ def test_a_child_runs_and_closes_or_is_told_why_not(tmp_path, parallel):
 @pytest.mark.extended
 def test_memory_is_flat_over_many_calls():
     """In a process of its own, where nothing that earlier tests left behind can grow."""
-    arguments = (LINEAR, "--seconds", "0.02", "--calls", "100000")
+    arguments = (LINEAR, "--seconds", "0.02", "--calls", "200000")
     printed = command(ROOT, sys.executable, "benchmarks/loader.py", *arguments).stdout
-    growth = re.search(r"growth over 100,000 calls: host (\S+) MiB", printed)[1]
-    assert float(growth) < 0.75  # a pointer for each call
+    growth = re.search(r"growth over 200,000 calls: host (\S+) MiB", printed)[1]
+    assert float(growth) < 1.5  # a pointer for each call
 
 
 @pytest.mark.extended

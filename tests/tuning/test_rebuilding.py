@@ -173,6 +173,7 @@ def attending_classifier(seed):
     ("refittable", "earlier_copes", "transposes"),
     [("on", False, False), ("on", True, True), ("off", False, True)],
 )
+@pytest.mark.extended
 def test_a_refittable_gemm_is_untransposed_unless_the_earlier_release_passed_as_exported(
     tmp_path, refittable, earlier_copes, transposes
 ):

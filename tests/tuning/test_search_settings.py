@@ -84,6 +84,7 @@ def test_static_shapes_never_narrow_the_profile(tmp_path):
         )
 
 
+@pytest.mark.extended
 def test_conditions_and_knobs_that_cannot_matter(tmp_path):
     knobs = {
         "spinning": ["on", "off"],

@@ -35,6 +35,7 @@ def overlap(one, other):
     return one["start"] < other["end"] and other["start"] < one["end"]
 
 
+@pytest.mark.extended
 def test_three_gpus_make_the_same_search_as_one(tmp_path):
     project = tuned(tmp_path, [], KNOBS, ["tune.budget.trials=10"])
     faulty.interpreter(tmp_path / "worker", RULES, gpus=["A"] * 3)
