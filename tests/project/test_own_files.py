@@ -14,6 +14,7 @@ import planforge
 from planforge.data.settings import DataSettings, TokenizerSettings
 from planforge.errors import PlanforgeError
 from planforge.graph import files
+from planforge.project import backend_probe
 from planforge.project.user_files import UserFiles
 from planforge.project.workspace import Workspace
 from planforge.tuning import retiming
@@ -47,6 +48,14 @@ def test_images_with_the_normalization_outside_or_inside(tmp_path, raw):
 def test_a_stray_vocabulary_does_not_stop_a_project_of_arrays(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]")
     assert Project(tmp_path, graphs.transformer(), graphs.tokens(20)).build().manifest["gates"]
+
+
+def test_the_backend_that_init_found_is_not_probed_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(backend_probe, "BACKENDS", ["ort_cpu"])
+    project = Project(tmp_path, overrides=["backend=auto"])
+    monkeypatch.setattr(backend_probe, "probe", lambda *_: pytest.fail("probed again"))
+    project.build(["compose"])
+    assert "ort_cpu" in (tmp_path / "build/_config/tune/main.json").read_text()
 
 
 def test_checks_written_after_init_replace_the_task_that_it_found(tmp_path):

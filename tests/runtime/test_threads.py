@@ -149,6 +149,12 @@ def test_a_wrong_argument_is_named(call, message):
         call(engine, engine.manifest["inputs"][0]["name"])
 
 
+@pytest.mark.parametrize("argument", ["device", "stream"])
+def test_a_gpu_asked_of_a_cpu_release_is_not_ignored_in_silence(argument):
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        planforge.load(LINEAR, **{argument: 1}).close()
+
+
 @pytest.mark.parametrize("parallel", ["off", "on"])
 def test_a_child_runs_and_closes_or_is_told_why_not(tmp_path, parallel):
     options = {"threads": "3", "parallel_nodes": parallel}

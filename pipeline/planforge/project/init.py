@@ -20,9 +20,9 @@ from planforge.project.onboarding import hub_overrides
 from planforge.project.onboarding.drafted import Drafted
 from planforge.project.onboarding.model_files import ModelFiles
 from planforge.project.onboarding.own_configs import OwnConfigs
-from planforge.project.workspace import Workspace
+from planforge.project.workspace import CACHE, Workspace
 
-_IGNORED = {".gitignore": ("/build/", "/releases/", "/.planforge/"), ".dvcignore": ("__pycache__",)}
+_IGNORED = {".gitignore": ("/build/", "/releases/", f"/{CACHE}/"), ".dvcignore": ("__pycache__",)}
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 # Each holds settings that cannot be merged with someone else's file of that name.
 _MARKERS = {
@@ -48,6 +48,10 @@ class Init:
         with tempfile.TemporaryDirectory() as scratch:
             draft = Path(scratch) / "project"
             replace(self, overrides=overrides)._draft(draft, files)
+            # It holds the backends' probes, which take TensorRT over ten seconds to repeat.
+            if (cache := draft / CACHE).exists():
+                shutil.copytree(cache, self.folder / CACHE, dirs_exist_ok=True)
+                shutil.rmtree(cache)
             written = self._copy_missing(draft)
         self._track(written)
 
@@ -88,7 +92,6 @@ class Init:
             # Written down, so that a broken driver in CI cannot ship a CPU model.
             groups["backend"] = Project(Workspace(draft)).target(settings).host.info.platform.name
             self.note(f"backend: {groups['backend']}, the first that works here")
-            shutil.rmtree(draft / ".planforge", ignore_errors=True)
         own.fit_backend(
             groups["backend"] if settings.backend.name == "auto" else settings.backend.name
         )

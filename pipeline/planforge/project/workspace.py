@@ -8,6 +8,8 @@ from planforge.data.sets.sample_set import SampleSet
 from planforge.graph.metadata import Export
 from planforge.tuning.target import TargetFolder
 
+CACHE = ".planforge"
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -23,7 +25,7 @@ class Workspace:
     @property
     def cache(self) -> Path:
         """What outlives a stage: journals, timing caches, remembered fingerprints."""
-        return Path(os.environ.get("PLANFORGE_CACHE_DIR") or self.home / ".planforge").resolve()
+        return Path(os.environ.get("PLANFORGE_CACHE_DIR") or self.home / CACHE).resolve()
 
     @property
     def slices(self) -> Path:

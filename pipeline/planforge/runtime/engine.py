@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -12,7 +13,7 @@ import numpy as np
 
 from planforge.backends.packed_session import open_session
 from planforge.backends.protocol import MAX_CUDA_GRAPHS, EngineSpec, Session
-from planforge.backends.registry import open_backend
+from planforge.backends.registry import declared, open_backend
 from planforge.errors import PlanforgeError, choices
 from planforge.io import records
 from planforge.io.frames import Arrays
@@ -169,6 +170,12 @@ def load(
         )
     release = Path(folder)
     manifest = verify(release, None if key is None else Path(key))
+    if (device or stream) and not declared(manifest.backend.name).dialect.on_gpu:
+        warnings.warn(
+            f"this release runs on the CPU ({manifest.backend.name}), so `device` and `stream` "
+            "do nothing. To use a GPU, build it with a GPU's backend.",
+            stacklevel=2,
+        )
     backend = open_backend(manifest.backend.name)
     check_compatible(manifest, backend.platform(device))
     stream = stream or None  # the default stream cannot be captured
