@@ -25,6 +25,7 @@ from planforge.runtime.verify import verify
 from planforge.search.comparison import interleave
 from planforge.tuning.trials import workloads
 from planforge.tuning.trials.settings import ObjectiveSettings
+from planforge.workers import spinning_threads
 from planforge.workers.client import Worker
 
 _SECONDS, _WARMUP_SECONDS, _BATCHES = 0.05, 0.02, 16
@@ -58,6 +59,7 @@ def in_this_process(
                     calls[position]()
                     yield position, (time.perf_counter() - start) * 1000
 
+        @spinning_threads.waited_out()
         def timer(positions: Sequence[int]) -> workloads.Timings:
             list(passes(positions, _WARMUP_SECONDS))
             return list(passes(positions, _SECONDS))

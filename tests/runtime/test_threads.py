@@ -76,6 +76,7 @@ def test_sixteen_threads_get_their_own_results(release):
 @pytest.mark.parametrize(
     ("arguments", "count"), [({}, 3), ({"streams": 2}, 2), ({"streams": 1}, 1), ({"stream": 7}, 1)]
 )
+@pytest.mark.filterwarnings("ignore:this release runs on the CPU")
 def test_as_many_calls_overlap_as_were_asked_for_or_tuned(tmp_path, arguments, count):
     serving = {"batch": 1, "streams": 3, "samples_per_second": 1.0, "p99_ms": 1.0}
     release, gate = edited(tmp_path, lambda m: m.update(serving=serving)), threading.Event()

@@ -5,8 +5,10 @@ import time
 from dataclasses import dataclass, field
 
 from planforge.search.comparison import ROUNDS
+from planforge.tuning.retiming import RoundPlan
 from planforge.tuning.trials.results import Trial
 from planforge.tuning.trials.settings import TimingSettings
+from planforge.tuning.trials.workloads import Workload
 
 _MOST_FINALISTS = 5
 
@@ -25,14 +27,18 @@ class Clock:
     is_binding: bool = False
     _builds: list[float] = field(default_factory=list)
     _runs: list[float] = field(default_factory=list)
+    _retimings: list[float] = field(default_factory=list)  # of the fastest few and the slowest
 
-    def count(self, trial: Trial, reused: bool) -> None:
+    def count(self, trial: Trial, reused: bool, workload: Workload) -> None:
         """Reused trials count too, so a resumed search stops where an undisturbed one would."""
         self.start -= trial.seconds * reused
         if trial.build_seconds:
             self._builds.append(trial.build_seconds)
         if trial.latency_ms:
             self._runs.append(trial.seconds - trial.build_seconds)
+            own = RoundPlan(workload, self.timing, trial.latency_ms).duration(trial.latency_ms)
+            self._retimings = sorted([*self._retimings, own])
+            del self._retimings[_MOST_FINALISTS - 1 : -1]
 
     def expected(self, builds: bool) -> float:
         """For the next trial. 0 before the first."""
@@ -47,8 +53,9 @@ class Clock:
         """Less what it will take to time the finalists again and write them out."""
         if self.seconds is None or not self.is_binding:
             return math.inf
-        playoff = ROUNDS * (self.timing.seconds + self.timing.warmup_seconds) / 8
-        closing = min(len(self._runs) + 1, _MOST_FINALISTS) * (playoff + self.expected(False) / 2)
+        least = ROUNDS * (self.timing.seconds + self.timing.warmup_seconds) / 8
+        with_the_next = [*self._retimings, *self._retimings[-1:]][:_MOST_FINALISTS]
+        closing = sum(max(least, own) + self.expected(False) / 2 for own in with_the_next)
         return self.start + self.seconds - time.monotonic() - closing
 
     def check(self, needed: float = 0) -> None:

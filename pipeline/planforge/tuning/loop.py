@@ -99,7 +99,7 @@ class Loop:
         self.early.pop(route, None)
         trial = self.trials[route] = self.judge(index, route, measured)
         self._learn(route, trial, measured)
-        self.clock.count(trial, reused)
+        self.clock.count(trial, reused, self.runner.workload)
         self.progress.finished(trial, route, reused)
         if not reused and not again:
             self._delete_losers(route)

@@ -5,7 +5,7 @@ The search's own timings picked the finalists, so they flatter them. Only these 
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from planforge.runtime.manifest import Serving
 from planforge.search.comparison import ROUNDS, interleave
 from planforge.tuning.trials.runner import Runner
 from planforge.tuning.trials.settings import TimingSettings
-from planforge.tuning.trials.workloads import Timings
+from planforge.tuning.trials.workloads import Timings, Workload
 from planforge.workers.client import LoadedEngine
 
 _MOST_BYTES = 3 << 30  # larger engines take turns in memory too
@@ -36,14 +36,43 @@ def round_seconds(timing: TimingSettings) -> tuple[float, float]:
     return timing.warmup_seconds / 16, timing.seconds / 16
 
 
-def retime(runner: Runner, routes: Sequence[Route], seed: int) -> Retimed:
-    workload, seconds = runner.workload, round_seconds(runner.timing)
+@dataclass(frozen=True)
+class RoundPlan:
+    """Slow engines get fewer calls in a round, as long calls vary less."""
+
+    workload: Workload
+    timing: TimingSettings
+    slowest_ms: float
+
+    def feeds(self, turn: int) -> list[int]:
+        return self.workload.part(turn, self._long_ms / self.slowest_ms)
+
+    def seconds(self, latency_ms: float) -> tuple[float, float]:
+        """A long call is its own warm-up."""
+        warm_up, timed = round_seconds(self.timing)
+        return warm_up * (latency_ms < self._long_ms), timed
+
+    def duration(self, latency_ms: float) -> float:
+        """Of one engine's first calls and all its rounds."""
+        call, (warm_up, timed) = latency_ms / 1000, self.seconds(latency_ms)
+        one = max(warm_up, call) * bool(warm_up) + max(timed, call * len(self.feeds(0)))
+        return call * len(self.workload.feeds) + ROUNDS * one
+
+    @property
+    def _long_ms(self) -> float:
+        return self.timing.seconds * 1000 / 4
+
+
+def retime(runner: Runner, latency_ms: Mapping[Route, float], seed: int) -> Retimed:
+    """`latency_ms` is from each route's trial."""
+    workload = runner.workload
+    plan = RoundPlan(workload, runner.timing, max(latency_ms.values()))
 
     def start(route: Route, engine: LoadedEngine) -> Callable[[int], Timings]:
         engine.stage(workload.feeds, workload.from_host)
-        return lambda turn: engine.measure(workload.part(turn), *seconds, 1)
+        return lambda turn: engine.measure(plan.feeds(turn), *plan.seconds(latency_ms[route]), 1)
 
-    rounds = in_turns(runner, routes, seed, start)
+    rounds = in_turns(runner, list(latency_ms), seed, start)
     return Retimed(
         {route: list(map(workload.latency, each)) for route, each in rounds.items()},
         {route: workload.latency(list(itertools.chain(*each))) for route, each in rounds.items()},

@@ -71,7 +71,8 @@ def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence
         result = side_by_side.retime_serving(loop, runner, timed)
         finalists = side_by_side.within_p99(finalists, result.serving)
     else:
-        result = retiming.retime(runner, timed, loop.settings.seed)
+        known = {route: loop.trials[route].latency_ms or 0 for route in timed}
+        result = retiming.retime(runner, known, loop.settings.seed)
     ranked = selection.rank(
         _within_limit(loop, finalists, result), loop.space.baseline, result.rounds
     )

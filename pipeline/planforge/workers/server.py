@@ -34,7 +34,7 @@ from planforge.backends.registry import declared, open_backend
 from planforge.errors import PlanforgeError
 from planforge.io import frames, records
 from planforge.io.frames import Arrays
-from planforge.workers import lifetime
+from planforge.workers import lifetime, spinning_threads
 from planforge.workers.gpu_lock import GpuLock
 from planforge.workers.overlapping_calls import Callers, in_host_arrays, timed_call
 
@@ -154,6 +154,7 @@ class Server:
     def device_memory(self, handle: int) -> int:
         return self._sessions[handle].device_memory()
 
+    @spinning_threads.waited_out()
     def stage(self, handle: int, from_host: bool) -> None:
         """Puts the feeds on the device, or into the arrays that the host's calls read."""
         session, feeds = self._sessions[handle], self._placed(handle, from_host)
@@ -162,6 +163,7 @@ class Server:
     def keep_feeds(self, handle: int, batch: int, from_host: bool) -> None:
         self._callers[handle].keep(batch, self._placed(handle, from_host), from_host)
 
+    @spinning_threads.waited_out()
     def measure_streams(self, handle: int, how: list[Any]) -> object:
         return self._callers[handle].measure(*how)
 
@@ -174,6 +176,7 @@ class Server:
         session = self._sessions[handle]
         return [in_host_arrays(session, feed) if from_host else feed for feed in self.feeds]
 
+    @spinning_threads.waited_out()
     def measure(
         self, handle: int, positions: list[int], warmup_s: float, seconds: float, passes: int
     ) -> list[tuple[int, float]]:

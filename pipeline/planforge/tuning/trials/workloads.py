@@ -1,6 +1,7 @@
 """What an engine is timed on, and the one number that its timings come to."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from planforge.data.batches.layout import Layout
 from planforge.data.sets.sample_file import SampleFile
 from planforge.errors import ConfigError, PlanforgeError, choices
 from planforge.io.frames import Arrays
+from planforge.search.comparison import ROUNDS
 from planforge.shapes.profile import Profile, tightest
 from planforge.shapes.signature import Signature
 from planforge.tuning.trials.settings import ObjectiveSettings
@@ -33,11 +35,17 @@ class Workload:
     def everything(self) -> list[int]:
         return list(range(len(self.feeds)))
 
-    def part(self, turn: int) -> list[int]:
-        """A few feeds that stand for all of them when two engines are compared."""
-        if self.is_mix or self.metric.startswith("p") or len(self.feeds) <= 2 * _GLIMPSE:
+    def part(self, turn: int, affordable: float = math.inf) -> list[int]:
+        """A few feeds that stand for all of them in one round of a comparison.
+
+        There are more than `affordable` only if some would otherwise be in no round.
+        """
+        count = len(self.feeds)
+        if self.is_mix or self.metric.startswith("p"):
             return self.everything()
-        return [(turn * _GLIMPSE + step) % len(self.feeds) for step in range(_GLIMPSE)]
+        usual = count if count <= 2 * _GLIMPSE else _GLIMPSE
+        size = min(usual, max(int(min(affordable, usual)), math.ceil(count / ROUNDS)))
+        return [(turn * size + step) % count for step in range(size)]
 
     def latency(self, timings: Timings) -> float:
         by_feed: dict[int, list[float]] = {}

@@ -1,0 +1,56 @@
+"""What it costs to time the finalists side by side, and that they do not disturb each other."""
+
+import types
+
+import pytest
+
+from planforge.search.comparison import ROUNDS
+from planforge.tuning.clock import Clock
+from planforge.tuning.retiming import RoundPlan
+from planforge.tuning.trials.settings import TimingSettings
+from planforge.tuning.trials.workloads import Workload
+from planforge.workers import spinning_threads
+
+
+def workload(feeds, metric="median", is_mix=False):
+    return Workload([{}] * feeds, [1.0] * feeds, metric, is_mix)
+
+
+@pytest.mark.parametrize(
+    ("feeds", "slowest_ms", "in_a_round"),
+    [(7, 1, 7), (48, 1, 4), (7, 50, 2), (7, 1300, 1), (2, 1300, 1), (48, 1300, 3)],
+)
+def test_slow_engines_get_fewer_feeds_a_round_but_all_in_the_end(feeds, slowest_ms, in_a_round):
+    plan = RoundPlan(workload(feeds), TimingSettings(), slowest_ms)
+    rounds = [plan.feeds(turn) for turn in range(ROUNDS)]
+    assert {len(one) for one in rounds} == {in_a_round}
+    assert set().union(*rounds) == set(range(feeds))
+
+
+@pytest.mark.parametrize("whole", [workload(7, "p95"), workload(7, is_mix=True)])
+def test_a_tail_or_a_mix_needs_every_feed_in_every_round(whole):
+    assert RoundPlan(whole, TimingSettings(), 1300).feeds(3) == list(range(7))
+
+
+@pytest.mark.parametrize(("metric", "calls"), [("median", 7 + ROUNDS), ("p95", 7 + 7 * ROUNDS)])
+def test_the_budget_keeps_back_what_slow_finalists_will_take(metric, calls):
+    clock = Clock(1000, TimingSettings(), is_binding=True)
+    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=2000)
+    clock.count(trial, False, workload(7, metric))
+    assert clock.left == pytest.approx(1000 - 2 * (2 * calls), abs=5)  # this route, and one more
+
+
+@pytest.mark.parametrize(
+    ("work", "spinning", "waited"), [(0, 0, 0), (1, 0.05, 0.08), (1, 1e9, 0.5)]
+)
+def test_a_timing_ends_once_its_threads_sleep(monkeypatch, work, spinning, waited):
+    now = types.SimpleNamespace(work=0.0, slept=0.0)
+    simulated = types.SimpleNamespace(
+        process_time=lambda: now.work + min(now.slept, spinning),
+        thread_time=lambda: 0,
+        sleep=lambda seconds: setattr(now, "slept", now.slept + seconds),
+    )
+    monkeypatch.setattr(spinning_threads, "time", simulated)
+    with spinning_threads.waited_out():
+        now.work = work
+    assert now.slept == pytest.approx(waited)
