@@ -15,6 +15,7 @@ from planforge.io import folders
 
 # Protobuf stops at 2 GB, and needs several copies of a model in memory well before that.
 _INLINE_LIMIT = 1 << 30
+_SLOW_INLINE = 16 << 20  # a side file is written several times as fast
 
 
 def load(path: Path) -> ir.Model:
@@ -57,8 +58,8 @@ def save_edited(model: ir.Model, origin: Path, folder: Path) -> None:
     Until `folder` is deleted, only a runtime can read those weights.
     """
     inline = sum(t.nbytes for t in weights(model) if not isinstance(t, ir.ExternalTensor))
-    if inline > _INLINE_LIMIT:
-        save(model, folder)
+    if inline > (_INLINE_LIMIT if side_files(model) else _SLOW_INLINE):
+        save(model, folder, side_file=True)
         return
     for name in side_files(model):
         folders.hard_link(origin / name, folder / name)

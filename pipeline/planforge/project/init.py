@@ -87,7 +87,9 @@ class Init:
             shutil.copytree(
                 template / "examples", draft / "examples", copy_function=shutil.copyfile
             )
-        interface_choice.allow_packing(draft, self.folder, settings, self.overrides, self.note)
+        interface_choice.allow_packing(
+            draft, self.folder, own.signature, settings, self.overrides, self.note
+        )
         if settings.backend.name == "auto":
             # Written down, so that a broken driver in CI cannot ship a CPU model.
             groups["backend"] = Project(Workspace(draft)).target(settings).host.info.platform.name

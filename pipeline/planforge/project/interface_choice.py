@@ -6,7 +6,8 @@ from pathlib import Path
 from planforge.config.params import Overrides
 from planforge.config.schema import Settings
 from planforge.data.batches.layout import USUAL_MASKS
-from planforge.graph import files
+from planforge.project.onboarding.model_reading import read_graph
+from planforge.shapes.signature import Signature
 
 _FILE = "conf/release/default.yaml"
 
@@ -14,6 +15,7 @@ _FILE = "conf/release/default.yaml"
 def allow_packing(
     draft: Path,
     folder: Path,
+    signature: Signature | None,
     settings: Settings,
     overrides: Overrides,
     note: Callable[[str], None],
@@ -24,8 +26,9 @@ def allow_packing(
     model, data = settings.model, settings.data
     file = (folder / Path(model.path or "").expanduser()).resolve()
     if model.source == "onnx" and not model.repo and file.is_file():
-        inputs = (v for v in files.load(file).graph.inputs if len(v.shape or ()) == 2)
-        is_masked = any(str(v.name).lower() in USUAL_MASKS or v.name == data.mask for v in inputs)
+        inputs = (signature or read_graph(file).signature).inputs
+        names = [spec.name for spec in inputs if len(spec.dims) == 2]
+        is_masked = any(name.lower() in USUAL_MASKS or name == data.mask for name in names)
     else:
         is_masked = bool(data.tokenizer.path or data.tokenizer.repo)
     if is_masked and data.mask is not None:

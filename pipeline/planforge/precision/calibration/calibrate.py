@@ -1,8 +1,10 @@
 """The calibrate stage: statistics, and a ladder for each precision that the target may use."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+import onnx_ir as ir
 
 from planforge import progress
 from planforge.backends.protocol import Dialect
@@ -57,7 +59,9 @@ def run_calibration(
 ) -> Calibration:
     traits, data = export.facts().traits, samples.facts()
     wanted = [p for p in wanted_precisions(settings, dialect) if p != "fp32"]
-    _check_pins(export, settings, dialect)
+    model = files.load(export.graph)
+    files.check_side_files(model, export.graph)  # DVC may have made them links into its cache
+    _check_pins(model, settings, dialect)
 
     def drop(precision: str, why: str, fix: str) -> None:
         if settings.name != "auto":
@@ -65,7 +69,7 @@ def run_calibration(
         note(f"{precision} is not searched: {why}")
         wanted.remove(precision)
 
-    own = _own_precisions(export, traits)
+    own = set(operation_counts.shares(model, {})) if "quantized" in traits else set()
     for precision in [p for p in wanted if p not in FLOATS and p not in own]:
         if "quantized" in traits:
             drop(precision, "the model is quantized already, and keeps its scales", "use auto.")
@@ -79,12 +83,12 @@ def run_calibration(
         counted = progress.track(
             samples.samples, "calibrating", data.samples, lambda s: len(s.rows)
         )
-        statistics = observe(export.runnable, counted, data.layout, for_scales)
+        loaded = model if export.runnable == export.graph else None
+        statistics = observe(export.runnable, counted, data.layout, for_scales, loaded)
     for name, count in list(statistics.ignored.items())[:5]:
         note(f"{count} NaN or infinite values in {name} were left out of its range")
     rewriter = Rewriter(statistics, dialect, settings.pin)
     ladders: dict[str, Ladder] = {}
-    model = files.load(export.graph)
     for precision in list(wanted):
         nodes = rewriter.candidates(model, precision)
         done = sum(statistics.work.get(queries.name_of(node), 0) for node in nodes)
@@ -108,15 +112,8 @@ def run_calibration(
     return Calibration(statistics, ladders)
 
 
-def _check_pins(export: Export, settings: PrecisionSettings, dialect: Dialect) -> None:
+def _check_pins(model: ir.Model, settings: PrecisionSettings, dialect: Dialect) -> None:
     """A pin may name a node of the export, or a fused one that a manifest has shown."""
     if settings.pin:
-        nodes = list(files.load(export.graph).graph.all_nodes())
-        fused = Rewriter(Statistics(0), dialect, {}).prepare(files.load(export.graph), "fp16")
-        pins.check(settings.pin, [*nodes, *fused.graph.all_nodes()])
-
-
-def _own_precisions(export: Export, traits: Collection[str]) -> set[str]:
-    model = files.load(export.graph)
-    files.check_side_files(model, export.graph)  # DVC may have made them links into its cache
-    return set(operation_counts.shares(model, {})) if "quantized" in traits else set()
+        fused = Rewriter(Statistics(0), dialect, {}).prepare(model.clone(), "fp16")
+        pins.check(settings.pin, [*model.graph.all_nodes(), *fused.graph.all_nodes()])

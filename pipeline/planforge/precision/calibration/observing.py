@@ -25,9 +25,15 @@ from planforge.shapes.signature import Shape
 _THREADS = min(os.cpu_count() or 1, 16)
 
 
-def observe(graph: Path, samples: Iterable[Sample], layout: Layout, for_scales: bool) -> Statistics:
-    """Without `for_scales`, only what FP16 needs is gathered."""
-    model = files.load(graph)
+def observe(
+    graph: Path,
+    samples: Iterable[Sample],
+    layout: Layout,
+    for_scales: bool,
+    loaded: ir.Model | None = None,
+) -> Statistics:
+    """Without `for_scales`, only what FP16 needs is gathered. `loaded` spares reading `graph`."""
+    model = loaded.clone() if loaded else files.load(graph)
     heavy = [node for node in model.graph if queries.op(node) in operation_counts.HEAVY]
     found = sites.find(model) if for_scales else []
     observed = _observed_tensors(model) if for_scales else {}

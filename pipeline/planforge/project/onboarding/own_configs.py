@@ -38,7 +38,7 @@ class OwnConfigs:
 
     def __post_init__(self) -> None:
         self.groups: dict[str, str] = {}
-        self._signature: Signature | None = None
+        self.signature: Signature | None = None
         self._spell: Callable[[Path], str] = functools.partial(
             proposal.project_path, project=self.project
         )
@@ -87,15 +87,15 @@ class OwnConfigs:
     def fit_backend(self, name: str) -> None:
         """The backend is known last. Without NMS of its own, it leaves that to `predict`."""
         if (
-            self._signature
+            self.signature
             and name in BACKENDS
             and not BACKENDS[name].has_nms
             and self.found.model.pop("nms", None)
         ):
-            self._write_model(self._signature)
+            self._write_model(self.signature)
 
     def _write_model(self, signature: Signature) -> None:
-        self._signature = signature
+        self.signature = signature
         self._write("model", proposal.model_config(signature, self.found.model))
 
     def _write(self, group: str, text: str) -> None:

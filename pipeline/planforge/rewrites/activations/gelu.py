@@ -9,7 +9,7 @@ import onnx_ir as ir
 from planforge.graph import queries
 from planforge.graph.edit import Editor
 from planforge.rewrites.rewrite import Rewrite
-from planforge.routes.knob import FIRST_GUESS, QUICK
+from planforge.routes.knob import FIRST_GUESS, QUICK, THOROUGH
 
 # How far a constant of each type may be from the number that it stands for.
 _ROUNDING = {ir.DataType.FLOAT: 1e-5, ir.DataType.FLOAT16: 1e-3}
@@ -32,7 +32,7 @@ class GeluApproximation(Rewrite):
     """Replace GELU by its tanh form, which is cheaper and fuses into the product before it."""
 
     name, order, exact = "gelu_approximation", 70, False
-    offers = {"compiler": FIRST_GUESS, "gpu": QUICK, "cpu": QUICK}
+    offers = {"compiler": FIRST_GUESS, "gpu": THOROUGH, "cpu": QUICK}
 
     def rewrite(self, editor: Editor) -> None:
         whole = [
