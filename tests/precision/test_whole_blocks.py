@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from planforge.graph import files, queries
+from planforge.graph.reference import Reference
 from planforge.losses import relative_error
 from planforge.precision.calibration import histogram
 from planforge.precision.quantization import block_rules, blocks
@@ -41,7 +42,8 @@ def trail(value, count):
 
 def error(model, folder):
     expected = graphs.run(model.export.graph / "model.onnx", DATA)["y"]
-    return relative_error(graphs.run(folder / "model.onnx", DATA)["y"], expected)
+    # A default session would fuse a GPU's Q/DQ into kernels that saturate on a CPU without VNNI.
+    return relative_error(Reference(folder).run(DATA, "the data")["y"], expected)
 
 
 @pytest.mark.parametrize("spelling", block_graphs.SPELLINGS)

@@ -54,3 +54,9 @@ def test_a_timing_ends_once_its_threads_sleep(monkeypatch, work, spinning, waite
     with spinning_threads.waited_out():
         now.work = work
     assert now.slept == pytest.approx(waited)
+
+
+def test_a_round_of_a_tiny_engine_ends_after_enough_calls():
+    plan = RoundPlan(workload(2), TimingSettings(), 1)
+    assert plan.seconds(1) == (0.2 / 16, 0.5 / 16)
+    assert plan.seconds(0.01) == pytest.approx((0.002, 0.002))

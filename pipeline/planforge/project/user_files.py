@@ -150,11 +150,17 @@ class UserFiles:
         found, own = self.find(path), self._roots[0] / Path(path).expanduser()
         key = f"side files of {content_id}"
         if self._facts.get(key) is None and found and self._content_id(found) == content_id:
-            from planforge.graph import files  # slow to import, and a no-op run never needs it
-
-            self._facts.put(key, files.side_files(files.load(found)))
+            self._facts.put(key, _side_files_of(found))
         names = self._facts.get(key)
         if names is None:  # only the pointer is here, so go by the names that exporters use
             usual = (f"{own.name}.data", f"{own.name}_data", f"{own.stem}.data")
             names = [name for name in usual if own.with_name(f"{name}.dvc").is_file()]
         return [posixpath.join(posixpath.dirname(path), name) for name in names]
+
+
+def _side_files_of(model: Path) -> list[str]:
+    if b"location" not in model.read_bytes():  # the key under which ONNX names one
+        return []
+    from planforge.graph import files  # slow to import
+
+    return files.side_files(files.load(model))

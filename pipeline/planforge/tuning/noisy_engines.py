@@ -6,8 +6,9 @@ from dataclasses import replace
 from planforge import progress
 from planforge.errors import PlanforgeError
 from planforge.routes.route import Route
-from planforge.tuning.trials.runner import ENGINE_FAULTS, Runner
+from planforge.tuning.trials.runner import Runner
 from planforge.variants.writer import VariantWriter
+from planforge.workers.client import ENGINE_FAULTS
 
 
 def build(runner: Runner, routes: Sequence[Route]) -> Runner:

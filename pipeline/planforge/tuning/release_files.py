@@ -8,7 +8,8 @@ from planforge.graph import files
 from planforge.graph.outline import Outline
 from planforge.io import records
 from planforge.routes.route import Route
-from planforge.tuning.trials.runner import ENGINE_FAULTS, Runner
+from planforge.tuning.trials.runner import Runner
+from planforge.workers.client import ENGINE_FAULTS
 
 LAYERS = "layers.json"
 OUTLINE = "graph.json"

@@ -21,6 +21,7 @@ from planforge.workers.client import LoadedEngine
 _MOST_BYTES = 3 << 30  # larger engines take turns in memory too
 _MOST_DEVICE_BYTES = 12 << 30  # with the activations of all their streams
 _ROUNDS_PER_LOAD = 4
+_ENOUGH_CALLS = 200  # in a round
 T = TypeVar("T")
 
 
@@ -49,7 +50,8 @@ class RoundPlan:
 
     def seconds(self, latency_ms: float) -> tuple[float, float]:
         """A long call is its own warm-up."""
-        warm_up, timed = round_seconds(self.timing)
+        enough = _ENOUGH_CALLS * latency_ms / 1000
+        warm_up, timed = (min(part, enough) for part in round_seconds(self.timing))
         return warm_up * (latency_ms < self._long_ms), timed
 
     def duration(self, latency_ms: float) -> float:

@@ -35,13 +35,11 @@ from planforge.tuning import advice
 from planforge.tuning.serving.batch_sizes import Batcher
 from planforge.tuning.target import Host, TargetFolder
 from planforge.tuning.trials.results import EngineFiles, Finalist, Shortlist, Verdict
-from planforge.tuning.trials.runner import ENGINE_FAULTS
-from planforge.validation import real_noise
 from planforge.validation.leaking_rows import judge_rows
 from planforge.validation.noise_record import noise_record
 from planforge.validation.packed_corners import packed_corners
 from planforge.validation.serving_point import ServingCheck, TooSlow
-from planforge.workers.client import LoadedEngine
+from planforge.workers.client import ENGINE_FAULTS, LoadedEngine
 
 _REPEATED_BATCHES = 4
 _SEED = 0x5A3B1E  # a small one could repeat the user's own generated samples
@@ -158,6 +156,8 @@ class Validation:
             if twin is None:
                 self._record_sample(shortlist, engine)
                 return results
+            from planforge.validation import real_noise  # slow to import, and few models need it
+
             with worker.load(shipped) as noisy, progress.step("checking the real noise"):
                 tried = itertools.chain(derived.values(), batches())
                 results += real_noise.judge(self.export, tried, gate.layout, noisy.run, engine.run)

@@ -12,8 +12,7 @@ from planforge.data.sample import Sample
 from planforge.graph.reference import Reference, ReferenceFailed
 from planforge.io.frames import Array
 from planforge.runtime.manifest import GateResult
-from planforge.tuning.trials.runner import ENGINE_FAULTS
-from planforge.workers.client import LoadedEngine
+from planforge.workers.client import ENGINE_FAULTS, LoadedEngine
 
 _ROWS_ALONE = 4
 _ROUNDING = 1e-3

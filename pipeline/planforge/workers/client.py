@@ -72,6 +72,7 @@ class Process(Protocol):
     def wait(self) -> int: ...
 
 
+ENGINE_FAULTS = (Refused, Crashed, TimedOut)
 _W = TypeVar("_W", bound="Worker")
 _ERRORS: dict[str, type[Exception]] = {
     "unavailable": Unavailable,

@@ -16,9 +16,8 @@ from planforge.tuning.trials.engines import EngineStore
 from planforge.tuning.trials.measurement import Failure, Measurement
 from planforge.tuning.trials.settings import TimingSettings
 from planforge.tuning.trials.workloads import Workload
-from planforge.workers.client import Crashed, LoadedEngine, TimedOut, Worker
+from planforge.workers.client import ENGINE_FAULTS, LoadedEngine, TimedOut, Worker
 
-ENGINE_FAULTS = (Refused, Crashed, TimedOut)
 _LEAST_CALLS = 8
 
 
