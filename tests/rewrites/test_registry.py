@@ -62,6 +62,8 @@ def test_the_ready_spaces_hold_what_the_first_release_listed(backend, files):
     listed = axes(stored(*files), backend, knobs_of(backend))
     if (backend, ready.base) == ("tensorrt", "quick"):  # a build each, and seldom any gain
         del listed["optimization_level"], listed["aux_streams"], listed["tiling"]
+    if (backend, ready.base) == ("ort_cuda", "quick"):  # its GELU is as fast as the tanh form
+        del listed["gelu_approximation"]
     found = axes(ready, backend, knobs_of(backend))
     assert found == listed
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from planforge.errors import PlanforgeError
 from planforge.precision.quantization import block_rules
 from planforge.precision.sensitivity.ladder import read_ladders
 from support import block_graphs, faulty, graphs
@@ -133,6 +134,12 @@ def test_the_least_budget_ships_the_guess_and_says_that_it_ran_out(tmp_path, bud
     assert tried(project) == ([GUESS] if "seconds" in budget else [GUESS, {}])
     assert project.manifest["changes"] == GUESS
     assert f"Raise tune.budget.{budget.partition('=')[0]}" in project.manifest["next_steps"][0]
+
+
+def test_a_budget_that_leaves_no_safer_route_is_named_when_validation_fails(tmp_path):
+    rules = [{"when": {"one_token": "on"}, "output": "wrong_at_max"}]
+    with pytest.raises(PlanforgeError, match=r"Fix: raise tune\.budget\.seconds"):
+        project_with(tmp_path, rules, "tune.budget.seconds=0.001").build()
 
 
 @pytest.mark.extended

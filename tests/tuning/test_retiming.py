@@ -5,7 +5,7 @@ import types
 import pytest
 
 from planforge.search.comparison import ROUNDS
-from planforge.tuning.clock import Clock
+from planforge.tuning.clock import Clock, OutOfTime
 from planforge.tuning.retiming import RoundPlan
 from planforge.tuning.trials.settings import TimingSettings
 from planforge.tuning.trials.workloads import Workload
@@ -32,7 +32,7 @@ def test_a_tail_or_a_mix_needs_every_feed_in_every_round(whole):
     assert RoundPlan(whole, TimingSettings(), 1300).feeds(3) == list(range(7))
 
 
-@pytest.mark.parametrize(("metric", "calls"), [("median", 7 + ROUNDS), ("p95", 7 + 7 * ROUNDS)])
+@pytest.mark.parametrize(("metric", "calls"), [("median", 7 + ROUNDS), ("p95", 7 + 7 * 8)])
 def test_the_budget_keeps_back_what_slow_finalists_will_take(metric, calls):
     clock = Clock(1000, TimingSettings(), is_binding=True)
     trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=2000)
@@ -60,3 +60,18 @@ def test_a_round_of_a_tiny_engine_ends_after_enough_calls():
     plan = RoundPlan(workload(2), TimingSettings(), 1)
     assert plan.seconds(1) == (0.2 / 16, 0.5 / 16)
     assert plan.seconds(0.01) == pytest.approx((0.002, 0.002))
+
+
+@pytest.mark.parametrize(
+    ("metric", "latency_ms", "is_alone", "rounds"),
+    [("p95", 1, True, ROUNDS), ("p95", 100, False, 8), ("p95", 100, True, 2)],
+)
+def test_long_rounds_of_every_feed_are_few(metric, latency_ms, is_alone, rounds):
+    assert RoundPlan(workload(30, metric), TimingSettings(), latency_ms, is_alone).rounds == rounds
+
+
+def test_a_spent_budget_knows_what_would_have_been_enough():
+    clock = Clock(10, TimingSettings(), is_binding=True)
+    with pytest.raises(OutOfTime):
+        clock.check(100)
+    assert clock.wanted == pytest.approx(100, abs=5)

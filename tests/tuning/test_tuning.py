@@ -78,6 +78,7 @@ def test_a_finalist_that_fails_validation_gives_way_to_the_next(tmp_path):
     assert project.manifest["route"]["spinning"] == "on"
     assert rejected[0]["route"]["spinning"] == "off"
     assert "main.max" in rejected[0]["reason"]
+    assert "`spinning=off` was 2.0x as fast, but failed" in project.manifest["next_steps"][0]
 
 
 @pytest.mark.parametrize(

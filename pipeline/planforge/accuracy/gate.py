@@ -112,6 +112,19 @@ class Gate:
             return None if is_filtered or limit is None else 3 * limit
         return limit if settings.metric == "relative" else None  # integers flip at near ties
 
+    def _allowed_errors(self, scores: Sequence[Score]) -> dict[str, float]:
+        """By output, for those that hold one vector for each sample."""
+        tasks = {
+            (check.name, check.settings.output): TASKS.get(str(check.settings.metric), Task)
+            for check in self.checks
+            if not (check.drift or check.positions)
+        }
+        allowed: dict[str, float] = {}
+        for result in self.judge(scores, "acceptance"):
+            if error := tasks.get((result.check, result.output), Task).allowed_error(result):
+                allowed[result.output] = min(error, allowed.get(result.output, error))
+        return allowed
+
     def for_corners(self, scores: Sequence[Score]) -> "Gate":
         """The gate for a few derived inputs, given the `scores` on the acceptance set.
 
@@ -129,6 +142,7 @@ class Gate:
         scales = {
             score.output: score.scale for score in scores if score.scale and score.output in unsure
         }
+        allowed = self._allowed_errors(scores)
         kept, worst = [], {}
         for check in self.checks:
             settings, is_detection = check.settings, check.settings.metric in DETECTORS
@@ -136,7 +150,9 @@ class Gate:
                 least = _CORNER_DETECTION_DRIFT if is_detection else checks.RELATIVE_LIMIT
                 shown = values.get((check.name, str(settings.output)), 0.0)
                 if check.drift == "worst":  # it comes before the median, which shares its limit
-                    worst[settings.output] = max(least, 3 * shown)
+                    # A short text's errors do not average out in its pooled vector.
+                    pooled = min(6 * shown, allowed.get(str(settings.output), 0.0))
+                    worst[settings.output] = max(least, 3 * shown, pooled)
                 settings = replace(settings, limit=worst[settings.output])
                 check = replace(check, least_scale=scales.get(str(settings.output), 0.0))
             elif is_detection:

@@ -7,6 +7,7 @@ from planforge.io.frames import Array
 
 _STEP = 10  # channels this many times smaller than others are measured without them
 _LEAST_VALUES = 16  # with fewer, a channel may be small by chance
+_MANY_CHANNELS = 64
 _MOST_CHANNELS = 2048  # neighbours on a longer axis are pooled, to bound the memory
 _SAMPLES_TO_TELL = 32
 _NEGLIGIBLE = 1e-3
@@ -143,10 +144,21 @@ def _small_parts(by_sample: list[Array]) -> list[Array]:
     top = scales.max()
     least = _NEGLIGIBLE * min(top, 1)
     while top > least and (small := steady & (scales < top / _STEP)).any():
+        top = scales[small].max()
+        if _is_a_tail(scales[steady], top):
+            continue
         error, square, count = sums[:3, :, small].sum(2, dtype=np.float64)
         own = np.sqrt(square / np.maximum(count, 1))
         if not unlike_scores[small].any():  # a sigmoid's tail magnifies the rounding of its input
             own = np.maximum(own, np.minimum(3 * own, 0.1))
         found.append(against_typical(np.sqrt(error / np.maximum(count, 1)), own, least))
-        top = scales[small].max()
     return found
+
+
+def _is_a_tail(scales: Array, top: float) -> bool:
+    """Whether the channels up to `top` are only the last few of many that blend into each other.
+
+    An embedding has such channels. They share the others' rounding, and vary from set to set.
+    """
+    few, near = (scales <= top).sum(), ((scales > top) & (scales < 2 * top)).sum()
+    return bool(len(scales) >= _MANY_CHANNELS and few < len(scales) / 10 and near > few)

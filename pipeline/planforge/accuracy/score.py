@@ -12,9 +12,11 @@ from planforge.data.sample import Row
 from planforge.errors import ConfigError, PlanforgeError
 from planforge.io.frames import Array, Arrays
 from planforge.processing import slicing
+from planforge.runtime.manifest import GateResult
 from planforge.shapes.signature import Signature, TensorSpec
 
 NO_LABELS = "FP32's answers stand in for labels"
+POOLED = "the tokens are pooled first"
 
 
 class Unsound(PlanforgeError):
@@ -114,6 +116,11 @@ class Task(Scorer):
     def suits(signature: Signature) -> bool:
         """Whether `init` names this task among the likely ones."""
         return False
+
+    @staticmethod
+    def allowed_error(result: GateResult) -> float:
+        """The relative error of a pooled vector that this result's limit allows any one sample."""
+        return 0.0
 
     @staticmethod
     def parts(settings: CheckSettings) -> Sequence[tuple[str | None, str | None]]:

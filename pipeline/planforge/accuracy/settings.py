@@ -27,8 +27,8 @@ class CheckSettings:
     """The relative tolerance of `l0`."""
     k: int = 1
     """The k of `top_k`."""
-    pooling: Literal["mean", "first", "last"] = "mean"
-    """How `embedding` pools the real tokens of a sequence."""
+    pooling: Literal["mean", "first", "last", "none"] = "mean"
+    """How `embedding` pools the real tokens of a sequence. `none` judges each token."""
     function: str | None = None
     """For `custom`: `package.module:name` of `f(outputs, labels)`. Higher scores are better."""
     end: str = "end_logits"

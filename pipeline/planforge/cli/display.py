@@ -1,5 +1,6 @@
 """What the terminal shows. Markup is off, so that users' names stay text."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -69,7 +70,9 @@ def print_summary(manifest: Manifest, folder: Path) -> None:
     gains = []
     if (plain := manifest.plain) and plain.route:
         gains.append(_gain_row(wording.plain_name(plain), plain.latency_ms, plain.speedup))
-    if gain and latency.default:
+    if gain and latency.default and not changes:
+        gains.append(("speed-up", "none over the default route, which is what ships"))
+    elif gain and latency.default:
         gains.append(_gain_row("the default route, in FP32", latency.default, gain))
     if manifest.serving:
         tuned, gains = wording.served(manifest.serving), _serving_rows(manifest, manifest.serving)
@@ -83,7 +86,8 @@ def print_summary(manifest: Manifest, folder: Path) -> None:
         ("route", repr(changes)),
         ("precision", ", ".join(f"{s:.1%} {name}" for name, s in manifest.precision_share.items())),
     ]
-    rows += [("rejected", rejection.reason) for rejection in manifest.rejected_finalists]
+    for reason, count in Counter(one.reason for one in manifest.rejected_finalists).items():
+        rows.append(("rejected", f"{count} that ranked higher, as {reason}"))
     if manifest.random_data:
         rows.append(
             ("WARNING", "validated on random data only. Give real samples before you ship it.")

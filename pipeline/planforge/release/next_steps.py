@@ -25,12 +25,15 @@ def next_steps(
             "Once the GPU is free, run `dvc repro --force --downstream tune`."
         )
     if key := shortlist.spent_budget:
-        yield f"The budget ended the search after trial {len(trials)}. Raise {key} to go on."
+        needs = shortlist.seconds_for_more
+        least = f", to {math.ceil(needs)} at the least" if needs else ""
+        yield f"The budget ended the search after trial {len(trials)}. Raise {key} to go on{least}."
+    yield from _failed_validation(shortlist, verdict)
     yield from _near_miss(verdict, trials)
     compiles = declared(shortlist.platform.name).dialect.compiles
     yield from serving_steps(shortlist, verdict.winner, compiles)
     yield from (f"{note}." for note in shortlist.notes)
-    if unproven := [gate for gate in verdict.gates if gate.verdict == "not refuted"]:
+    if unproven := [g for g in verdict.gates if g.verdict == "not refuted" and g.interval]:
         yield (
             f"{unproven[0].samples} samples are too few to prove the gate on "
             f"{wording.gate_name(unproven[0])}. Add samples to your data."
@@ -40,6 +43,18 @@ def next_steps(
             f"{fusion.summary} Try `space=thorough`, a profile with fixed sizes, or exporting the "
             "model with its eager attention."
         )
+
+
+def _failed_validation(shortlist: Shortlist, verdict: Verdict) -> Iterator[str]:
+    rejected = [rejection.route for rejection in verdict.rejected]
+    for finalist in [one for one in shortlist.finalists if one.route in rejected][:1]:
+        if (gain := verdict.winner.latency_ms / finalist.latency_ms) >= _WORTH_A_WORD:
+            yield (
+                f"`{Route(finalist.changes)!r}` was {gain:.1f}x as fast, but failed validation. If "
+                "it failed at a profile's corner that you never use, narrow the profile. If its "
+                "error is acceptable, raise that check's limit; your own `relative` check "
+                "replaces the drifts."
+            )
 
 
 def _near_miss(verdict: Verdict, trials: Sequence[Trial]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Results in a newcomer's words, for the summary and the report."""
 
+from planforge.accuracy.score import POOLED
 from planforge.runtime.manifest import Comparison, GateResult, Manifest, ServingPoint
 
 NOT_REFUTED = (
@@ -15,6 +16,7 @@ _METRICS = {
     "top_k": "accuracy against the labels",
     "classification": "same answer as FP32",
     "embedding": "similarity to FP32's embeddings",
+    "worst_embedding": "similarity of the worst embedding",
     "detection": "same detections as FP32",
     "map": "mean average precision",
     "entities": "F1 of the entities",
@@ -42,6 +44,7 @@ def gate_name(result: GateResult) -> str:
     words = _OWN_CHECKS.get(result.check) or _METRICS.get(
         result.metric, result.metric.replace("_", " ")
     )
+    words += ", pooled" * result.note.startswith(POOLED)
     return words if words == result.check else f"{words} ({result.check})"
 
 

@@ -25,6 +25,7 @@ class Clock:
     timing: TimingSettings
     start: float = field(default_factory=time.monotonic)
     is_binding: bool = False
+    wanted: float | None = None  # the budget that the first refused step would have needed
     _builds: list[float] = field(default_factory=list)
     _runs: list[float] = field(default_factory=list)
     _retimings: list[float] = field(default_factory=list)  # of the fastest few and the slowest
@@ -59,5 +60,6 @@ class Clock:
         return self.start + self.seconds - time.monotonic() - closing
 
     def check(self, needed: float = 0) -> None:
-        if self.left <= needed:
+        if (short := needed - self.left) >= 0:
+            self.wanted = self.wanted or (self.seconds or 0) + short
             raise OutOfTime

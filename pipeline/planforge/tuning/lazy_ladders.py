@@ -61,6 +61,7 @@ class LazyLadders:
 
     def _leave_out(self, precision: str, why: str) -> None:
         self._left_out.add(precision)
+        why = why.replace(f"{precision} needs", "it needs")
         self.notes.append(f"{precision} is not built: {why}")
         self._context.job.progress.note(self.notes[-1])
 

@@ -21,6 +21,7 @@ from planforge.workers.client import LoadedEngine
 _MOST_BYTES = 3 << 30  # larger engines take turns in memory too
 _MOST_DEVICE_BYTES = 12 << 30  # with the activations of all their streams
 _ROUNDS_PER_LOAD = 4
+_FEW_ROUNDS, _ROUNDS_ALONE = 8, 2
 _ENOUGH_CALLS = 200  # in a round
 T = TypeVar("T")
 
@@ -44,6 +45,15 @@ class RoundPlan:
     workload: Workload
     timing: TimingSettings
     slowest_ms: float
+    is_alone: bool = False
+
+    @property
+    def rounds(self) -> int:
+        """Fewer if each must run every feed, and that takes long."""
+        count = len(self.workload.feeds)
+        if len(self.feeds(0)) < count or count * self.slowest_ms < 1000 * self.timing.seconds:
+            return ROUNDS
+        return _ROUNDS_ALONE if self.is_alone else _FEW_ROUNDS
 
     def feeds(self, turn: int) -> list[int]:
         return self.workload.part(turn, self._long_ms / self.slowest_ms)
@@ -58,7 +68,7 @@ class RoundPlan:
         """Of one engine's first calls and all its rounds."""
         call, (warm_up, timed) = latency_ms / 1000, self.seconds(latency_ms)
         one = max(warm_up, call) * bool(warm_up) + max(timed, call * len(self.feeds(0)))
-        return call * len(self.workload.feeds) + ROUNDS * one
+        return call * len(self.workload.feeds) + self.rounds * one
 
     @property
     def _long_ms(self) -> float:
@@ -68,13 +78,13 @@ class RoundPlan:
 def retime(runner: Runner, latency_ms: Mapping[Route, float], seed: int) -> Retimed:
     """`latency_ms` is from each route's trial."""
     workload = runner.workload
-    plan = RoundPlan(workload, runner.timing, max(latency_ms.values()))
+    plan = RoundPlan(workload, runner.timing, max(latency_ms.values()), len(latency_ms) == 1)
 
     def start(route: Route, engine: LoadedEngine) -> Callable[[int], Timings]:
         engine.stage(workload.feeds, workload.from_host)
         return lambda turn: engine.measure(plan.feeds(turn), *plan.seconds(latency_ms[route]), 1)
 
-    rounds = in_turns(runner, list(latency_ms), seed, start)
+    rounds = in_turns(runner, list(latency_ms), seed, start, rounds=plan.rounds)
     return Retimed(
         {route: list(map(workload.latency, each)) for route, each in rounds.items()},
         {route: workload.latency(list(itertools.chain(*each))) for route, each in rounds.items()},
@@ -87,6 +97,7 @@ def in_turns(
     seed: int,
     start: Callable[[Route, LoadedEngine], Callable[[int], T]],
     device_bytes: int = 0,
+    rounds: int = ROUNDS,
 ) -> dict[Route, list[T]]:
     """`start` readies a loaded engine, and returns what times it in a round."""
 
@@ -107,9 +118,9 @@ def in_turns(
 
     size = sum(built.size for route in routes if (built := runner.engines.find(route)))
     fits = size <= _MOST_BYTES and device_bytes <= _MOST_DEVICE_BYTES
-    step = progress.step("timing the finalists", ROUNDS * len(routes))
+    step = progress.step("timing the finalists", rounds * len(routes))
     with runner.worker.alone_on(runner.engines.template.device), step as shown:
         if fits or len(routes) == 1:
-            return measure(routes, range(ROUNDS))
-        loads = interleave(routes, alone, seed, range(0, ROUNDS, _ROUNDS_PER_LOAD))
+            return measure(routes, range(rounds))
+        loads = interleave(routes, alone, seed, range(0, rounds, _ROUNDS_PER_LOAD))
         return {route: list(itertools.chain(*parts)) for route, parts in loads.items()}

@@ -98,6 +98,7 @@ def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence
             loop.spent_budget,
             (*notes, *context.notes),
             template.packing,
+            loop.clock.wanted if loop.spent_budget == "tune.budget.seconds" else None,
         )
         write_ladders(partial, context.ladders)
         records.write(partial / folder.shortlist.name, shortlist)

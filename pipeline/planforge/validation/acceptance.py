@@ -106,6 +106,10 @@ class Validation:
             lowest_precision(finalist.precision_share), self.gate, data
         ):
             fix = "Fix: add samples, or allow FP16 or FP32."
+        is_low = all(lowest_precision(one.precision_share) != "fp32" for one in shortlist.finalists)
+        if shortlist.spent_budget and is_low:
+            cause = "the budget ended the search before a safer route was built"
+            fix = fix.replace("Fix:", f"Fix: raise {shortlist.spent_budget}, as {cause}.\nOr:", 1)
         if too_slow == len(rejected):
             fix = "Fix: raise the limit, or build again when nothing else uses the machine."
         raise PlanforgeError(
@@ -132,7 +136,8 @@ class Validation:
         spec = self._spec(shortlist, finalist, twin) if twin else shipped
         precision = lowest_precision(finalist.precision_share)
         worker = self.host.worker(self.deadline_seconds)
-        with worker, worker.load(spec) as engine:
+        checking = progress.step("checking the profiles' corners")
+        with checking, worker, worker.load(spec) as engine:
             # The corners run first, to claim CUDA graphs, and are judged last, like the repeated
             # batches: state that one shape leaves behind for another shows only on the way back.
             for batch in derived.values():

@@ -1,13 +1,17 @@
 """Gates for embeddings and for rankers."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from planforge.accuracy import intervals, magnitudes
-from planforge.accuracy.score import Check, Score, Task
+from planforge.accuracy.score import POOLED, Check, Score, Task
 from planforge.accuracy.settings import CheckSettings
 from planforge.data.sample import Row
 from planforge.errors import ConfigError
 from planforge.io.frames import Array
+from planforge.runtime.manifest import GateResult
 from planforge.shapes.signature import Signature
 
 # The names that Transformers and sentence-transformers give to [batch, tokens, features].
@@ -31,9 +35,16 @@ class Embedding(Task):
         widths = (spec.dims[-1] for spec in signature.outputs if len(spec.dims) in (2, 3))
         return any(isinstance(width, int) and width >= 16 for width in widths)
 
+    @staticmethod
+    def allowed_error(result: GateResult) -> float:
+        is_worst = result.metric == "worst_embedding" and result.limit is not None
+        return math.sqrt(2 * max(1 - (result.limit or 0), 0)) if is_worst else 0.0
+
     def __init__(self, bound: Check, risk: float) -> None:
         super().__init__(bound, risk)
-        self._seen: list[tuple[float, str]] = []
+        self._means: list[float] = []
+        self._worst: list[tuple[float, str]] = []
+        self._note = ""
 
     def _feature_axis(self, values: Array) -> int | None:
         """None if the sample is one vector, however it is shaped."""
@@ -46,24 +57,29 @@ class Embedding(Task):
             raise self.ask_for_axis(values, "features")
         return axes[0]
 
-    def _pooled(self, values: Array) -> Array:
+    def _vectors(self, values: Array) -> Sequence[Array]:
         axis, values = self._feature_axis(values), magnitudes.widened(values)
         if axis is None or not values.size:
-            return values
+            return [values]
         tokens = np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
-        return np.asarray(
+        if self.check.pooling == "none":
+            return list(tokens)
+        if len(tokens) > 1:
+            self._note = f"{POOLED} ({self.check.pooling})"
+        return [
             {"mean": tokens.mean(0), "first": tokens[0], "last": tokens[-1]}[self.check.pooling]
-        )
+        ]
 
     def _add(self, row: Row, actual: Array, expected: Array) -> None:
-        loss = magnitudes.cosine_loss(self._pooled(actual), self._pooled(expected))
-        self._seen.append((1 - loss, row.origin))
+        losses = list(map(magnitudes.cosine_loss, self._vectors(actual), self._vectors(expected)))
+        self._means.append(1 - float(np.mean(losses)))
+        self._worst.append((1 - float(np.max(losses)), row.origin))
 
     def scores(self) -> list[Score]:
-        values, (worst, origin) = [value for value, _ in self._seen], min(self._seen)
+        values, (worst, origin) = self._means, min(self._worst)
         mean, bounds = float(np.mean(values)), intervals.of_mean(values, self.risk)
         return [
-            Score(self.name, "embedding", self.output, mean, len(values), "", bounds),
+            Score(self.name, "embedding", self.output, mean, len(values), self._note, bounds),
             Score(
                 self.name, "worst_embedding", self.output, worst, len(values), f"worst: {origin}"
             ),

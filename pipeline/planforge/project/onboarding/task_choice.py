@@ -34,6 +34,10 @@ def choose(reader: ModelReader, model: ReadModel) -> None:
         found.checks = {"embedding": {"output": heads.EMBEDDING, "limit": INT8_LIMIT}}
         return
     found.checks = _by_head(reader, signature) or _by_outputs(signature)
+    if reader.config.get("is_encoder_decoder"):  # a decoder reads the tokens one by one
+        for name, check in found.checks.items():
+            if check.get("metric", name) == "embedding":
+                check["pooling"] = "none"
     if "tokenizer" in found.data and [s.name for s in signature.outputs] == ["last_hidden_state"]:
         found.note(
             "the model's files name no pooling, so it returns a vector for each token. For one "

@@ -95,6 +95,7 @@ class Shortlist:
     spent_budget: str | None = None  # the key of the budget that cut the search short
     notes: tuple[str, ...] = ()  # for the user, at the end
     packing: Packing | None = None
+    seconds_for_more: float | None = None  # the least budget that would have allowed one more step
 
     def packing_of(self, finalist: Finalist) -> Packing | None:
         return self.packing if (self.options | finalist.route).get(KNOB) == "on" else None
