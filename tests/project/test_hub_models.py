@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from PIL import Image
 
 import planforge
@@ -162,7 +161,7 @@ def test_a_timm_name(tmp_path, transformers):
 def test_the_encoder_of_a_model_that_generates(tmp_path, transformers):
     name = "google-t5/t5-small"
     project = released(tmp_path, name, TEXTS, "model.encoder=true", *SHORT_TEXTS, num_layers=1)
-    gate = yaml.safe_load((project.folder / "conf/gate/default.yaml").read_text())
+    gate = project.read("conf/gate/default.yaml")
     assert gate["checks"]["embedding"]["pooling"] == "none"
     feed = transformers.AutoTokenizer.from_pretrained(name)(TEXTS[0], return_tensors="pt")
     wanted = transformers.T5EncoderModel.from_pretrained(name, num_layers=1)(**feed)[0]

@@ -7,7 +7,6 @@ import threading
 import numpy as np
 import onnx_ir as ir
 import pytest
-import yaml
 from safetensors.numpy import save_file
 
 import planforge
@@ -26,7 +25,7 @@ COMMIT = "c" * 40
 
 def conf(project, group):
     name = "default.yaml" if group == "gate" else "own.yaml"
-    return yaml.safe_load((project.folder / "conf" / group / name).read_text())
+    return project.read(f"conf/{group}/{name}")
 
 
 def started(tmp_path, model, files):

@@ -100,6 +100,9 @@ class Project:
         output = self.dvc("repro", *arguments, **environment).stdout
         return re.findall(r"Running stage '(\w+@[\w-]+)'", output)
 
+    def read(self, name):
+        return yaml.safe_load((self.folder / name).read_text())
+
     def write(self, name, content):
         text = content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)
         (self.folder / name).write_text(text)
@@ -110,12 +113,10 @@ class Project:
         self.write(name, text.replace(old, new))
 
     def params(self, **changes):
-        current = yaml.safe_load((self.folder / "params.yaml").read_text())
-        self.write("params.yaml", current | changes)
+        self.write("params.yaml", self.read("params.yaml") | changes)
 
     def set(self, values):
-        current = yaml.safe_load((self.folder / "params.yaml").read_text())
-        self.params(set=current["set"] | values)
+        self.params(set=self.read("params.yaml")["set"] | values)
 
     @property
     def release(self):

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-import yaml
 
 import planforge
 from planforge.errors import PlanforgeError
@@ -48,7 +47,7 @@ def test_a_replay_says_what_it_reached(tmp_path):
 def test_a_saved_winner_keeps_each_nodes_precision(tmp_path):
     project = released(tmp_path, "precision=fp16", "precision.pin.fp32=[h_node]")
     command(project.folder, "planforge", "save", "earlier", "conf/winners/main.yaml")
-    saved = yaml.safe_load((project.folder / "conf/winners/main.yaml").read_text())
+    saved = project.read("conf/winners/main.yaml")
     assert (saved["kept_high"], saved["route"]["spinning"]) == ({"h_node": "fp32"}, "off")
     project.set({"precision.pin.fp32": []})
     assert again(project, "replay", "conf/winners/main.yaml")["reached"] == "the same bytes"
