@@ -40,7 +40,8 @@ from planforge.backends.cuda import cuda_api as cuda
 outputs = []
 with planforge.load(sys.argv[2], max_cuda_graphs=1) as engine:
     stream, buffers = cuda.Stream(), cuda.Buffers()
-    cuda.driver.cuMemcpyDtoDAsync = None  # a copy on the device would now fail
+    copy, copied = cuda.driver.cuMemcpyDtoDAsync, []
+    cuda.driver.cuMemcpyDtoDAsync = lambda *given: copied.append(given[1]) or copy(*given)
     for value, name in enumerate("aab"):
         x = np.full((2, 16), value, np.float32)
         target = buffers.get(name, x.shape, x.dtype)
@@ -49,6 +50,7 @@ with planforge.load(sys.argv[2], max_cuda_graphs=1) as engine:
         described["stream"] = stream.handle
         array = types.SimpleNamespace(__cuda_array_interface__=described)
         outputs.append(engine.run({"x": array})["y"][0].tolist())
+        assert target.pointer not in copied
 print(json.dumps(outputs))
 """
 

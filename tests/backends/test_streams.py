@@ -117,6 +117,21 @@ def test_a_dropped_output_is_left_alone_while_a_kernel_may_read_it(engine, gpu):
     np.testing.assert_array_equal(read, 2 * x + 1)
 
 
+@every_route
+def test_an_input_on_the_device_is_read_where_it_lies(load, gpu):
+    """With a CUDA graph and, once those are used up, without. Only outputs may be copied."""
+    with load(1, max_cuda_graphs=1) as engine:
+        stream, buffers, copied = cuda_api.Stream(), cuda_api.Buffers(), []
+        copy = gpu.cuMemcpyDtoDAsync
+        gpu.cuMemcpyDtoDAsync = lambda *given: copied.append(given[1]) or copy(*given)
+        for seed, name in enumerate("aab"):
+            x = numbers(2, seed)
+            stream.copy(x, target := buffers.get(name, x.shape, x.dtype))
+            stream.wait()
+            np.testing.assert_array_equal(engine.run({"x": target})["y"], 2 * x + 1)
+            assert target.pointer not in copied
+
+
 def test_a_device_output_is_not_mistaken_for_the_hosts(engine):
     output = engine.run({"x": numbers(2, 0)}, on_device=True)["y"]
     with pytest.raises(TypeError, match="without `on_device`"):

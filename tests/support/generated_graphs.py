@@ -92,13 +92,24 @@ def model(seed):
     pick, also = picker(np.random.default_rng(seed)), picker(np.random.default_rng([seed, 1]))
     inputs, body = (_image if seed % 4 == 0 else _text)(pick, also)
     head = pick("Gather<axis=1>(out, first)", "Gather<axis=1>(out, last)", "Identity(out)")
+    scaled = also(
+        "wide = Identity(product)",
+        "biased = Add(bias, product)  wide = Mul(biased, gains)",
+        "wide = Div(product, gains)",
+        "wide = Sub(gains, product)",
+        "wide = Mul(product, deep_gains)",
+        "more = Mul(product, gains)  wide = Add(more, product)",
+    )
     proto = graphs.model(
         f"""g ({inputs}) => (float[] y) {{ {body}
-            wide = MatMul(tokens, wq)  small = Div(wide, root)  erf = Erf(small)  up = Add(erf, one)
+            product = MatMul(tokens, wq)  {scaled}
+            small = Div(wide, root)  erf = Erf(small)  up = Add(erf, one)
             both = Mul(wide, up)  gelu = Mul(both, factor)  out = Add(gelu, tokens)  y = {head}
         }}""",
         **{f"w{p}": graphs.normal(WIDTH, WIDTH, seed=i, scale=0.3) for i, p in enumerate("qkv")},
         bias=graphs.normal(WIDTH),
+        gains=np.linspace(0.5, 2, WIDTH),
+        deep_gains=np.linspace(0.5, 2, WIDTH).reshape(1, 1, 1, WIDTH),
         three=graphs.normal(3),
         kernel=graphs.normal(3, 3, 3, 3, scale=0.2),
         filters=graphs.normal(WIDTH, 3, 4, 4, scale=0.2),

@@ -8,10 +8,12 @@ import onnx
 import pytest
 
 import planforge
+from planforge.backends.onnxruntime import cpu_provider
 from planforge.backends.packer import Packer
 from planforge.errors import PlanforgeError
 from planforge.runtime import manifest
 from planforge.runtime.self_test import self_test
+from planforge.shapes.packing import PLACES, SLOTS
 from support import encoders, faulty, graphs
 from support.encoders import encoder, texts
 from support.manifests import schema
@@ -65,6 +67,17 @@ def test_the_gates_reach_the_most_rows_and_the_fewest(packed):
     gates = packed.manifest["gates"]
     assert {"main.max without padding", "main.max nearly all padding"} <= {g["on"] for g in gates}
     assert [gate["value"] for gate in gates if gate["check"] == "row_leak"] == [0]
+
+
+def test_the_command_that_builds_it_by_hand_has_the_packed_inputs(tmp_path, monkeypatch):
+    def shapes(self, request):
+        return " ".join(request.engine.profiles[0].shapes)
+
+    monkeypatch.setattr(cpu_provider.OrtCpu, "command", shapes)
+    python = faulty.interpreter(tmp_path / "worker", compiles=True)
+    overrides = [FORCED, f"backend.python={python}"]
+    project = Project(tmp_path / "project", encoder(), texts(80, 24), overrides).build()
+    assert {SLOTS, PLACES} <= set(project.manifest["provenance"]["command"].split())
 
 
 def test_an_older_loader_refuses_it(packed, monkeypatch):

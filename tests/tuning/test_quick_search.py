@@ -136,6 +136,13 @@ def test_the_least_budget_ships_the_guess_and_says_that_it_ran_out(tmp_path, bud
     assert f"Raise tune.budget.{budget.partition('=')[0]}" in project.manifest["next_steps"][0]
 
 
+def test_serving_is_compared_with_the_default_route_if_plain_fp16_never_ran(tmp_path, capsys):
+    project = project_with(tmp_path, [], "tune=serving", "tune.budget.trials=2").build()
+    assert (tried(project), project.manifest["plain"]) == ([GUESS, {}], None)
+    assert "5.00x over the default route, in FP32" in capsys.readouterr().out
+    assert "Speed-up over the default<" in (project.release / "report.html").read_text()
+
+
 def test_a_budget_that_leaves_no_safer_route_is_named_when_validation_fails(tmp_path):
     rules = [{"when": {"one_token": "on"}, "output": "wrong_at_max"}]
     with pytest.raises(PlanforgeError, match=r"Fix: raise tune\.budget\.seconds"):

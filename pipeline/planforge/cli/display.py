@@ -14,6 +14,8 @@ from planforge.routes.route import Route
 from planforge.runtime.manifest import Estimate, GateResult, Manifest, Serving
 from planforge.tuning.trials.results import Trial
 
+_DEFAULT = "the default route, in FP32"
+
 
 def console() -> Console:
     plain = Console(markup=False, highlight=False, emoji=False)
@@ -69,11 +71,11 @@ def print_summary(manifest: Manifest, folder: Path) -> None:
         tuned += f" at {manifest.objective}"
     gains = []
     if (plain := manifest.plain) and plain.route:
-        gains.append(_gain_row(wording.plain_name(plain), plain.latency_ms, plain.speedup))
+        gains.append(_gain_row(wording.plain_name(plain), plain.speedup, plain.latency_ms))
     if gain and latency.default and not changes:
         gains.append(("speed-up", "none over the default route, which is what ships"))
     elif gain and latency.default:
-        gains.append(_gain_row("the default route, in FP32", latency.default, gain))
+        gains.append(_gain_row(_DEFAULT, gain, latency.default))
     if manifest.serving:
         tuned, gains = wording.served(manifest.serving), _serving_rows(manifest, manifest.serving)
     rows = [
@@ -109,16 +111,17 @@ def _serving_rows(manifest: Manifest, serving: Serving) -> list[tuple[str, str]]
     limit = f", and a p99 of at most {serving.p99_limit_ms:g} ms" if serving.p99_limit_ms else ""
     rows = [("timed", f"with inputs {wording.inputs_from(serving.inputs)}{limit}")]
     if (rival := wording.serving_rival(manifest)) and manifest.plain and serving.plain:
-        gain = manifest.plain.speedup
-        interval = f"95% interval {gain.low:.2f} to {gain.high:.2f}"
-        rows.append(("speed-up", f"{gain.value:.2f}x over {rival} ({interval})"))
+        rows.append(_gain_row(rival, manifest.plain.speedup))
         rows.append(("its best", wording.served(serving.plain)))
+    elif not manifest.plain and manifest.speedup and manifest.changes:
+        rows.append(_gain_row(_DEFAULT, manifest.speedup))
     return rows
 
 
-def _gain_row(name: str, latency_ms: float, gain: Estimate) -> tuple[str, str]:
+def _gain_row(name: str, gain: Estimate, latency_ms: float | None = None) -> tuple[str, str]:
+    rival = name if latency_ms is None else f"{name}, at {latency_ms:.3f} ms"
     interval = f"95% interval {gain.low:.2f} to {gain.high:.2f}"
-    return "speed-up", f"{gain.value:.2f}x over {name}, at {latency_ms:.3f} ms ({interval})"
+    return "speed-up", f"{gain.value:.2f}x over {rival} ({interval})"
 
 
 def _one_line_for_corners(results: Sequence[GateResult]) -> list[GateResult]:

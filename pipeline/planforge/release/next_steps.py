@@ -33,15 +33,28 @@ def next_steps(
     compiles = declared(shortlist.platform.name).dialect.compiles
     yield from serving_steps(shortlist, verdict.winner, compiles)
     yield from (f"{note}." for note in shortlist.notes)
-    if unproven := [g for g in verdict.gates if g.verdict == "not refuted" and g.interval]:
-        yield (
-            f"{unproven[0].samples} samples are too few to prove the gate on "
-            f"{wording.gate_name(unproven[0])}. Add samples to your data."
-        )
+    yield from unproven_gates(verdict.gates)
     if (fusion := attention_fusion.read(layers)).unfused:
         yield (
             f"{fusion.summary} Try `space=thorough`, a profile with fixed sizes, or exporting the "
             "model with its eager attention."
+        )
+
+
+def unproven_gates(gates: Sequence[GateResult]) -> Iterator[str]:
+    """Each score that passed only as chance could explain it. Without any, the first unproven."""
+    unproven = [gate for gate in gates if gate.verdict == "not refuted" and gate.interval]
+    under = [gate for gate in unproven if (gate.value or 0) < (gate.limit or 0) - 1e-12]
+    for gate in under:
+        yield (
+            f"The {wording.gate_name(gate)} is {gate.value:.4g}, under the default limit of "
+            f"{gate.limit:.4g}. It passed, as on {gate.samples} samples that may be chance. To "
+            "forbid that, write a `limit` for this check. To find out, add samples to your data."
+        )
+    for gate in () if under else unproven[:1]:
+        yield (
+            f"{gate.samples} samples are too few to prove the gate on {wording.gate_name(gate)}. "
+            "Add samples to your data."
         )
 
 

@@ -4,8 +4,8 @@ from planforge.accuracy.score import POOLED
 from planforge.runtime.manifest import Comparison, GateResult, Manifest, ServingPoint
 
 NOT_REFUTED = (
-    '"Not refuted" means that the samples show no loss beyond the limit, but are too few to prove '
-    "that there is none."
+    '"Not refuted" means that the samples are too few to prove that the engine keeps the limit, '
+    "or that it misses it."
 )
 _OWN_CHECKS = {
     "row_leak": "effect of one row on another",

@@ -149,7 +149,7 @@ def _finalist(
         graph = Path("graphs") / Path(request.graph).parent.name[:16]
         if not (partial / graph).exists():
             folders.link_files(Path(request.graph), partial / graph)
-        portable = replace(spec, plugins=target.plugins)
+        portable = replace(request.engine, plugins=target.plugins)
         command = loop.runner.worker.command(
             replace(request, graph=(folder.finalists / graph).as_posix(), engine=portable)
         )
