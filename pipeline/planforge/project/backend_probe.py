@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from planforge import progress
 from planforge.backends import hardware
 from planforge.backends.protocol import BackendInfo, Unavailable
 from planforge.backends.registry import BACKENDS
@@ -20,6 +21,7 @@ from planforge.workers.remote import open_worker
 
 _ENVIRONMENT = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "PYTHONPATH")
 _DEADLINE_SECONDS = 300
+_USUAL_SECONDS = 12  # for TensorRT, whose builder is slow to start. The others are seldom shown
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,13 @@ def probe(
         except PlanforgeError as error:  # this may pass, as a full GPU does
             return replace(result, problem=str(error)), None
         return result, worker.installation()
+
+
+def _shown(
+    name: str, python: str | None, device: int, prefix: Sequence[str] = ()
+) -> tuple[Probe, list[str] | None]:
+    with progress.step(f"trying {name} on a tiny graph", seconds=_USUAL_SECONDS):
+        return probe(name, python, device, prefix)
 
 
 def describe(worker: Worker, device: int) -> BackendInfo:
@@ -106,7 +115,7 @@ class Prober:
         if prefix := settings.prefix:  # nothing on this machine shows when that one has changed
             key = digests.of_value([name, settings.python, device, prefix])
             if key not in self._this_run:
-                self._this_run[key] = probe(name, settings.python, device, prefix)[0]
+                self._this_run[key] = _shown(name, settings.python, device, prefix)[0]
             return self._this_run[key]
         python = shutil.which(settings.python) if settings.python else sys.executable
         key = digests.of_value([name, python, device, self._machine])
@@ -114,7 +123,7 @@ class Prober:
         if entry and all(stamp(path) == old for path, old in entry["stamps"].items()):
             return records.parse(Probe, entry["probe"])
         if key not in self._this_run:
-            self._this_run[key], paths = probe(name, settings.python, device)
+            self._this_run[key], paths = _shown(name, settings.python, device)
             if paths is not None and python:
                 stamps = {path: stamp(path) for path in (*paths, python)}
                 self._facts.put(key, {"probe": self._this_run[key], "stamps": stamps})

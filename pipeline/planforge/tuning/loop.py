@@ -27,6 +27,7 @@ from planforge.tuning.trials.runner import Runner
 DEFAULT = Route()
 _RECENT = 2  # a search often returns to a route that it has just built, with another runtime knob
 _RECENT_GRAPHS = 8
+_FIRST_BUILD_SECONDS = 60  # only shown: the benchmarks' models take 30 to 80 s
 _DRIFT = 0.03  # less than this may be one timing's luck
 
 
@@ -114,7 +115,8 @@ class Loop:
         expected = self.clock.expected(builds=self.engines.find(route) is None)
         if not again:
             self.clock.check(expected)
-        with progress.step(f"trial {index + 1}, {route!r}", seconds=expected):
+        shown = expected or self.compiles * _FIRST_BUILD_SECONDS
+        with progress.step(f"trial {index + 1}, {route!r}", seconds=shown):
             pace, left = self._pace, math.inf if again else self.clock.left
             for done, result in self.executor.measure(route, too_slow_ms * pace, ahead, left):
                 result = replace(result, pace=pace)

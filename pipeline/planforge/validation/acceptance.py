@@ -136,12 +136,13 @@ class Validation:
         spec = self._spec(shortlist, finalist, twin) if twin else shipped
         precision = lowest_precision(finalist.precision_share)
         worker = self.host.worker(self.deadline_seconds)
-        checking = progress.step("checking the profiles' corners")
-        with checking, worker, worker.load(spec) as engine:
+        checking = progress.step("checking the profiles' corners", 2 * len(derived) + 2)
+        with checking as step, worker, worker.load(spec) as engine:
             # The corners run first, to claim CUDA graphs, and are judged last, like the repeated
             # batches: state that one shape leaves behind for another shows only on the way back.
             for batch in derived.values():
                 engine.run(batch.feed)
+                step.done += 1
             total = self.acceptance.facts().samples
             shown = progress.track(batches(), "validating", total, lambda b: len(b.rows))
             scores = gate.measure(shown, engine.run)
@@ -153,6 +154,7 @@ class Validation:
             later["repeat"] = list(itertools.islice(batches(), _REPEATED_BATCHES))
             for name, chosen in later.items():
                 results += gate.judge(gate.measure(chosen, engine.run), name)
+                step.done += 1
             results += judge_rows(derived, gate.layout, engine, serving.reference, spec)
             if finalist.serving and all(result.passed for result in results):
                 results += serving.judge(finalist.serving, engine, spec, (whole, gate), precision)
