@@ -5,6 +5,7 @@ The search's own timings picked the finalists, so they flatter them. Only these 
 
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -105,6 +106,8 @@ def in_turns(
         with contextlib.ExitStack() as stack:
             load, spec = runner.worker.load, runner.engines.spec
             timers = {r: start(r, stack.enter_context(load(spec(r)))) for r in group}
+            if not shown.done:  # or loading would be taken for the pace of the rounds
+                shown.start = time.monotonic()
 
             def one(route: Route, turn: int) -> T:
                 timings = timers[route](turn)
