@@ -1,6 +1,7 @@
 """The reference: the FP32 graph, as the CPU computes it."""
 
 import functools
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class Reference:
         self._file = path / ONNX_FILE if path and path.is_dir() else path
         self._guide, self._runs = guide, 0
         self._session: PlainSession | None = None
+        self._seconds_a_value: float | None = None
 
     @functools.cached_property
     def _gpu(self) -> PlainSession | None:
@@ -42,6 +44,10 @@ class Reference:
             raise PlanforgeError(f"the model cannot be loaded as a reference. {error}") from None
         return self._session
 
+    def seconds_for(self, values: int) -> float | None:
+        """A run's time on that many input values, at the CPU's best rate so far."""
+        return self._seconds_a_value and self._seconds_a_value * values
+
     def run(self, feed: Arrays, what: str, outputs: Sequence[str] | None = None) -> Arrays:
         """`what` names the input in an error."""
         if not self.exists:
@@ -55,10 +61,13 @@ class Reference:
         if on_gpu and (self._guide or self._runs.bit_count() > 1):
             return on_gpu
         session = self._cpu()
+        start = time.monotonic()
         try:
             on_cpu = session.run(feed, outputs)
         except Refused as error:
             raise ReferenceFailed(f"the FP32 model fails on {what}. {error}") from None
+        rate = (time.monotonic() - start) / max(sum(array.size for array in feed.values()), 1)
+        self._seconds_a_value = min(rate, self._seconds_a_value or rate)
         if gpu and not (on_gpu and gpu_reference.agree(on_gpu, on_cpu)):
             self._gpu = None
         return on_cpu

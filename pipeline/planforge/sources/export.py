@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from planforge import progress
 from planforge.backends.protocol import ONNX_FILE
 from planforge.data.settings import ImageSettings
 from planforge.errors import ConfigError, PlanforgeError
@@ -41,6 +42,7 @@ from planforge.sources.source import Source
 
 _TOLERANCE = 1e-3
 _FP16_TOLERANCE = 0.02  # the source's own rounding is in the difference
+_NODES_A_SECOND, _BYTES_A_SECOND = 200, 70e6  # on two cores, for the estimate
 _UNFAITHFUL = (
     "The graph does not compute what its source does. Look for state that changes between calls, "
     "or for a branch on a tensor's values, which an exporter records only one side of."
@@ -54,11 +56,13 @@ def export(
     adapt = functools.partial(_adapt_ends, settings, locate, image or ImageSettings())
     with tempfile.TemporaryDirectory() as scratch:
         source = _fetch(settings, locate, Path(scratch))
-        facts = _write(source, destination.graph, settings.overridden_inputs, adapt)
+        with progress.step("checking and simplifying the graph", seconds=_seconds(source.model)):
+            facts = _write(source, destination.graph, settings.overridden_inputs, adapt)
         if settings.twin:
             twin = onnx_file.fetch(ModelSettings(path=settings.twin), locate, Path(scratch))
             kept = set(settings.overridden_inputs).intersection(default_inputs.names(twin.model))
-            found = _write(twin, destination.twin, kept, adapt)
+            with progress.step("checking and simplifying the twin", seconds=_seconds(twin.model)):
+                found = _write(twin, destination.twin, kept, adapt)
             _check_twin(settings.twin, facts.signature, found.signature, found.traits)
     records.write(destination.facts_file, facts)
     return facts
@@ -76,6 +80,11 @@ def _fetch(settings: ModelSettings, locate: Locate, scratch: Path) -> Source:
     from planforge.sources import torch_export
 
     return torch_export.fetch(settings, locate)
+
+
+def _seconds(model: ir.Model) -> float:
+    size = sum(tensor.nbytes for tensor in files.weights(model))
+    return model.graph.num_nodes() / _NODES_A_SECOND + size / _BYTES_A_SECOND
 
 
 def _write(

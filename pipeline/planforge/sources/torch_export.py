@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from planforge import user_code
+from planforge import progress, user_code
 from planforge.data.formats.synthetic import random_feed
 from planforge.errors import ConfigError, PlanforgeError, choices
 from planforge.graph.reference import ReferenceFailed
@@ -23,6 +23,7 @@ from planforge.sources.settings import ModelSettings
 from planforge.sources.source import Source
 
 _OPSET = 18  # the exporter's own; each target converts from it
+_START_SECONDS, _MODULES_A_SECOND = 4, 50  # of a trace, for the estimate
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -90,7 +91,10 @@ def fetch(settings: ModelSettings, locate: Locate) -> Source:
     feed = own.feed(own.sizes[0])
     outputs = list(own.run(feed))
     own.refuse_random(outputs)
-    return Source(_trace(own.flat, own.specs, feed, outputs), own.run, own.origin, own.sizes)
+    seconds = _START_SECONDS + len(list(own.flat.modules())) / _MODULES_A_SECOND
+    with progress.step("tracing the PyTorch module", seconds=seconds):
+        model = _trace(own.flat, own.specs, feed, outputs)
+    return Source(model, own.run, own.origin, own.sizes)
 
 
 def outline(settings: ModelSettings, locate: Locate) -> Signature:

@@ -175,9 +175,10 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
 
 def _write_batches(job: Job, template: EngineSpec, file: SampleFile) -> None:
     """Also finds out, before any build, whether the profiles fit the model and the samples."""
-    samples, layout = job.selection.samples, job.selection.facts().layout
+    samples, data = job.selection.samples, job.selection.facts()
     reference = Reference(job.export.runnable)
-    fitted = batching.batches(samples, template.profiles, layout)
-    file.write(batching.with_expected(batch, reference) for batch in fitted)
-    for _ in corners(samples, template.profiles, layout, reference):
+    fitted = batching.batches(samples, template.profiles, data.layout)
+    shown = progress.track(fitted, "batching the samples", data.samples, lambda b: len(b.rows))
+    file.write(batching.with_expected(batch, reference) for batch in shown)
+    for _ in corners(samples, template.profiles, data.layout, reference):
         pass

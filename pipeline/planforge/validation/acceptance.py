@@ -70,7 +70,8 @@ class Validation:
         serving = ServingCheck(batcher, reference, corner_rows, self.note)
         too_slow = 0
         fitted = batching.batches(samples, shortlist.profiles, data.layout)
-        expected = (batching.with_expected(batch, reference) for batch in fitted)
+        shown = progress.track(fitted, "batching the samples", data.samples, lambda b: len(b.rows))
+        expected = (batching.with_expected(batch, reference) for batch in shown)
         with spooled(expected, self.folder.path) as batches:
             for place, finalist in enumerate(shortlist.finalists):
                 precision = lowest_precision(finalist.precision_share)

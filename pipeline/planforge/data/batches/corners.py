@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from planforge import progress
 from planforge.data.batches import resizing
 from planforge.data.batches.batching import stack, stack_key
 from planforge.data.batches.layout import Layout
@@ -117,9 +118,11 @@ class _Corners:
     def _batch(self, sizes: Sizes, corner: str) -> Sample:
         shapes, values = shapes_and_values(sizes)
         origin = f"profile {self._profile.name}.{corner}"
-        return resizing.with_reference(
-            self._samples, shapes, values, self._layout, origin, self._reference
-        )
+        seconds = self._reference.seconds_for(sum(map(math.prod, shapes.values())))
+        with progress.step(f"computing FP32's outputs at {origin}", seconds=seconds):
+            return resizing.with_reference(
+                self._samples, shapes, values, self._layout, origin, self._reference
+            )
 
     @functools.cached_property
     def _dimensions(self) -> Dimensions:
