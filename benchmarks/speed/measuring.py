@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.waiting.building import Wait
@@ -14,6 +15,7 @@ from planforge.runtime.verify import verify
 from planforge.search.comparison import speedup
 from planforge.workers.client import Worker
 
+from . import own_rivals
 from .race import Contender, Race, Rivals
 from .results import Entry, Result
 
@@ -27,11 +29,13 @@ def measure(folder: Path, wait: Wait, built_before: bool, options: argparse.Name
     backend = manifest.backend
     model = exported(WORKLOADS[name].model, options.models.resolve()) / "model.onnx"
     (folder / "baselines").mkdir(exist_ok=True)
+    targets = own_rivals.build(workspace, name, options.long_search)
     with Worker(backend.name, options.python if backend.name == "tensorrt" else None) as worker:
         spec = engine_spec(manifest, release, 0)
         race = Race(name, model, workspace, spec, worker, folder / "baselines")
         with race.stack:
-            everyone = _rivals(backend.name, race, options) | {_RELEASE: [race.release("main")]}
+            everyone = _rivals(backend.name, race, options)
+            everyone |= {n: [race.release(t)] for n, t in (targets | {_RELEASE: "main"}).items()}
             builds = {(n, i): one for n, own in everyone.items() for i, one in enumerate(own)}
             rounds = race.rounds(builds)
 
@@ -45,6 +49,7 @@ def measure(folder: Path, wait: Wait, built_before: bool, options: argparse.Name
                 return Entry(name, tuple(times), ratio, found.value, found.metric, found.passed)
 
             *rivals, ours = (entry(name, own) for name, own in everyone.items())
+    searches = {n: own_rivals.describe(workspace, target) for n, target in targets.items()}
     return Result(
         backend.name,
         name,
@@ -53,7 +58,7 @@ def measure(folder: Path, wait: Wait, built_before: bool, options: argparse.Name
         manifest.changes,
         ours,
         race.accuracy(None),
-        tuple(rivals),
+        tuple(replace(rival, search=searches.get(rival.name)) for rival in rivals),
         wait,
         built_before,
     )

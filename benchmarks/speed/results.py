@@ -33,6 +33,7 @@ class Entry:
     score: float | None
     metric: str | None = None  # the gate's, if there are no labels to give top-1
     passed: bool = True  # that check
+    search: str | None = None  # what planforge did, where it is its own rival
 
     @property
     def is_recipe(self) -> bool:
@@ -147,10 +148,11 @@ def _rivals(results: Sequence[Result]) -> Iterator[Sequence[str]]:
     yield "Backend", "Workload", "Baseline", "ms", "Accuracy", "The release's speed-up"
     for result in results:
         for rival in result.rivals:
+            remark = "the best" if rival == result.best_recipe() else rival.search
             yield (
                 f"`{result.backend}`",
                 result.workload,
-                rival.name + " (the best)" * (rival == result.best_recipe()),
+                rival.name + f" ({remark})" * bool(remark),
                 _times(rival),
                 _score(result, rival),
                 f"{rival.ratio.value:.2f}x ({rival.ratio.low:.2f} to {rival.ratio.high:.2f})",

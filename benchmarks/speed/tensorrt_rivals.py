@@ -1,13 +1,10 @@
-"""Polygraphy's builds at TensorRT's defaults, and planforge's own FP16."""
+"""Polygraphy's builds at TensorRT's defaults, of FP16 and of ModelOpt's INT8."""
 
 import json
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-
-import yaml
-from benchmarks.waiting import building
 
 from planforge.backends.protocol import PLAN_FILE, Refused
 from planforge.io import folders, records
@@ -16,21 +13,17 @@ from . import modelopt_graphs
 from .race import Race, Rivals
 
 _GRAPH = {"cuda_graph": "on"}
-_WITH_OWN_FP16 = ("vit-b32",)
 
 
 def rivals(race: Race, python: str | None, builds: int) -> Rivals:
     """The builds take turns, before any engine is loaded, and no two share a timing cache."""
     plans = [built(race, race.model, f"fp16-{n}", python) for n in range(builds)]
     modelopt = _modelopt(race, python) if race.workload in modelopt_graphs.RACED else None
-    own = _own_fp16(race) if race.workload in _WITH_OWN_FP16 else None
     knobs = _GRAPH if captures(race, plans[0]) else {}
     name = "FP16, CUDA graph" if knobs else "FP16, which no CUDA graph can hold"
     found = {name: [race.in_worker(plan, knobs) for plan in plans]}
     if modelopt:
         found["ModelOpt's INT8"] = [race.in_worker(modelopt, knobs)]
-    if own:
-        found["planforge with `precision=fp16`"] = [race.release(own)]
     return found
 
 
@@ -54,19 +47,6 @@ def _modelopt(race: Race, python: str | None) -> Path | None:
     except subprocess.CalledProcessError:
         print("ModelOpt is left out, as this TensorRT does not build its graph.")
         return None
-
-
-def _own_fp16(race: Race) -> str:
-    """The target that has it, after a search of its own if the release is in another precision."""
-    if race.spec.knobs.get("precision") == "fp16":
-        return "main"
-    project = race.workspace.root
-    params = yaml.safe_load((project / "params.yaml").read_text())
-    params["targets"]["fp16"] = {"export": "main", "precision": "fp16"}
-    (project / "params.yaml").write_text(yaml.safe_dump(params, sort_keys=False))
-    command = [sys.executable, "-m", "dvc", "repro", "serialize@fp16"]
-    subprocess.run(command, cwd=project, env=building.environment(project.parent), check=True)
-    return "fp16"
 
 
 def captures(race: Race, plan: Path) -> bool:
