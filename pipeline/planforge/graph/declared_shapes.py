@@ -19,6 +19,19 @@ def infer(model: ir.Model) -> None:
     common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
 
 
+def infer_afresh(model: ir.Model) -> None:
+    """Inference keeps a name that it once made up for a size, even when it knows better now."""
+    given = {dim for value in model.graph.inputs for dim in value.shape or ()}
+    for value in _inner(model):
+        if value.shape is not None:
+            dims = (
+                None if str(d).startswith("unk__") and d not in given else d for d in value.shape
+            )
+            value.shape = ir.Shape(dims)
+    infer(model)
+    resolve_reshapes(model)
+
+
 def blank_unknown(model: ir.Model) -> None:
     """Some exporters write -1 or ? for any unknown size, which would make them all look equal."""
     for value in _inner(model):

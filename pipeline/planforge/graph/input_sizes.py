@@ -1,10 +1,12 @@
 """Inner tensors' sizes, traced as far as can be to the sizes of the model's inputs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from planforge.graph import queries
 from planforge.graph.sizes import Element, Size, Sizes
 
 
@@ -40,10 +42,27 @@ class InputSizes(Sizes):
             sizes: list[Element] = [*self.of(inputs[0])]
             sizes[node.attributes.get_int("axis", 0)] = None
             return sizes
+        if node.op_type == "Resize" and inputs[0].shape is not None:
+            return self._resized(node, inputs[0])
+        if node.op_type == "Tile" and inputs[0].shape is not None:
+            return list(map(_product, self.of(inputs[0]), self.held(inputs[1])))
+        if node.op_type == "Flatten" and inputs[0].shape is not None:
+            before, axis = self.of(inputs[0]), node.attributes.get_int("axis", 1)
+            return [_product(*before[:axis]), _product(*before[axis:])]
         made = super()._result(node, inputs)
         if node.op_type == "Reshape" and made:
             return self._reshaped(node, inputs, made)
         return [_simplified(size) if isinstance(size, frozenset) else size for size in made]
+
+    def _resized(self, node: ir.Node, source: ir.Value) -> Sequence[Element]:
+        _, _, scales, target = (*node.inputs, None, None, None)[:4]
+        if not is_plain_resize(node):
+            return ()
+        if target is not None:
+            return self.held(target)
+        factors = queries.constant(scales)
+        pairs = zip(self.of(source), () if factors is None else factors.flat, strict=False)
+        return [size if factor == 1 else None for size, factor in pairs]
 
     def _sliced(self, node: ir.Node, inputs: list[ir.Value]) -> Sequence[Element]:
         parts = [self._values(value) for value in inputs[1:]]
@@ -84,6 +103,20 @@ class InputSizes(Sizes):
 def number(size: Size) -> int | None:
     first = next(iter(size), 1)
     return first if isinstance(first, int) and len(size) < 2 else None
+
+
+def is_plain_resize(node: ir.Node) -> bool:
+    """Its target or its factors alone give each size of its result."""
+    policy = node.attributes.get_string("keep_aspect_ratio_policy", "stretch")
+    mode = node.attributes.get_string("coordinate_transformation_mode")
+    return "axes" not in node.attributes and policy == "stretch" and mode != "tf_crop_and_resize"
+
+
+def _product(*sizes: Size | None) -> Element:
+    """None unless it is a number, or all sizes but one are 1."""
+    factors = [size for size in sizes if size != Size()]
+    numbers = [number(size) or 0 if size else 0 for size in factors]
+    return factors[0] if len(factors) == 1 else math.prod(numbers) or None
 
 
 def _simplified(size: Size) -> Size:

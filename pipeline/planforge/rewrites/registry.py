@@ -32,10 +32,17 @@ def knobs(dialect: Dialect) -> tuple[Knob, ...]:
 
 def traits(model: ir.Model) -> tuple[str, ...]:
     """The rewrites that name no traits, and that find something to change in this export."""
-    tried = (kind for kind in REWRITES if not kind.needs)
-    return tuple(kind.name for kind in tried if kind().apply_to(model.clone()).modified)
+    return tuple(kind.name for kind in REWRITES if not kind.needs and _changes(kind, model))
+
+
+def _changes(kind: type[Rewrite], model: ir.Model) -> bool:
+    copy = model.clone()
+    for helper in kind.helped_by:
+        helper().apply_to(copy)
+    return kind().apply_to(copy).modified
 
 
 def chosen(route: Mapping[str, str], dialect: Dialect, fixed: Mapping[str, int]) -> list[Rewrite]:
-    on = (kind for kind in REWRITES if route.get(kind.name, "off") != "off")
-    return [kind(route[kind.name], dialect, fixed) for kind in on]
+    on = [kind for kind in REWRITES if route.get(kind.name, "off") != "off"]
+    steps = (step for kind in on for step in (*kind.helped_by, kind) if step in on)
+    return [kind(route[kind.name], dialect, fixed) for kind in steps]

@@ -32,6 +32,8 @@ class Rewrite(ir.passes.FunctionalPass):
     before_precision: ClassVar[bool] = False
     # Traits of which a model needs one. Without any, it is tried on the export to see.
     needs: ClassVar[tuple[str, ...]] = ()
+    # Later rewrites that show it more to change. Those that are on are applied before it too.
+    helped_by: ClassVar[tuple[type["Rewrite"], ...]] = ()
 
     value: str = "on"
     dialect: Dialect = field(default_factory=lambda: Dialect(23, ()))

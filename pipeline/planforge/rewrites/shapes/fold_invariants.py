@@ -7,15 +7,15 @@ from a mask of ones is computed again in each call.
 import math
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from onnx.reference import ReferenceEvaluator
 
 from planforge.backends.protocol import Refused
 from planforge.graph import bounds, queries
 from planforge.graph.edit import Editor
+from planforge.graph.evaluation import evaluate
 from planforge.io.frames import Array
 from planforge.rewrites.rewrite import ON_GPUS, Rewrite
+from planforge.rewrites.shapes.lean_shapes import LeanShapes
 
 _RESHAPING = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 _COMPUTING = frozenset(
@@ -30,6 +30,7 @@ class FoldInvariants(Rewrite):
     """Store what is the same for every sample of a dynamic batch, such as a position encoding."""
 
     name, order, offers = "fold_invariants", 20, ON_GPUS
+    helped_by = (LeanShapes,)  # it finds the batch size where inference has lost it
 
     def rewrite(self, editor: Editor) -> None:
         found = _Invariants(editor.model)
@@ -126,17 +127,10 @@ class _Invariants:
 
     def _compute(self, node: ir.Node) -> Array:
         result, inputs = node.outputs[0], queries.present_inputs(node)
-        assert result.dtype is not None
         if node.op_type in _RESHAPING:
             return np.reshape(np.asarray(self._array(inputs[0])), _shape_once(result))
-        graph = onnx.GraphProto(node=[ir.to_proto(node)], output=[{"name": result.name}])
         feed = {queries.name_of(value): self._array(value) for value in inputs}
-        try:
-            with np.errstate(all="ignore"):
-                [found] = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feed)
-        except Exception as error:  # it passes on whatever NumPy raises
-            raise Refused(f"node {node.name!r} cannot be worked out: {error!r}") from None
-        array = np.ascontiguousarray(found, result.dtype.numpy())
+        array = evaluate(node, feed, self._opset)
         if array.shape != _shape_once(result):
             raise Refused(f"the model declares a wrong shape for {result.name!r}.")
         return array

@@ -4,15 +4,17 @@ Exporters compute them again from inner tensors. A compiler then cannot tell tha
 equal, and ONNX Runtime copies some from the host to the GPU, which no CUDA graph can capture.
 """
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from planforge.graph import queries
 from planforge.graph.edit import Editor
-from planforge.graph.input_sizes import InputSizes, number
+from planforge.graph.input_sizes import InputSizes, is_plain_resize, number
 from planforge.graph.sizes import Size
 from planforge.rewrites.rewrite import ON_GPUS, Rewrite
-from planforge.rewrites.shapes import mask_lookups
+from planforge.rewrites.shapes import fixed_sizes, mask_lookups
 from planforge.rewrites.shapes.size_vectors import SizeVectors
 
 _SIZE_ARGUMENT = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Tile": 1}
@@ -28,7 +30,7 @@ class LeanShapes(Rewrite):
         for node in filter(_changes_nothing, editor.model.graph):
             _skip(node)
         editor.finish()
-        sizes, nodes = InputSizes(editor.model), list(editor.model.graph)
+        sizes, nodes = fixed_sizes.store(editor), list(editor.model.graph)
         has_convs = any(queries.op(node) == "Conv" for node in nodes)
         targets = SizeVectors(editor, sizes, has_convs and self.dialect.kind == "gpu")
         lookups = [found for node in nodes if (found := mask_lookups.at(node, sizes))]
@@ -36,8 +38,8 @@ class LeanShapes(Rewrite):
             slot = _SIZE_ARGUMENT.get(queries.op(node))
             if slot is not None and queries.constant(node.inputs[slot]) is None:
                 _simplify(editor, node, slot, sizes, targets)
-            elif queries.op(node) in ("Gather", "Slice"):
-                _store_if_fixed(editor, node, sizes)
+            elif queries.op(node) == "Resize":
+                _resize_by_factors(editor, node, sizes)
         for node in nodes:
             _relabel(node, sizes)
         for lookup in lookups:
@@ -80,13 +82,23 @@ def _simplify(
         node.replace_input_with(slot, target)
 
 
-def _store_if_fixed(editor: Editor, node: ir.Node, sizes: InputSizes) -> None:
-    """A fixed size of a tensor with a dynamic batch. A runtime then folds what follows from it."""
-    result = node.outputs[0]
-    numbers = [None if size is None else number(size) for size in sizes.held(result)]
-    if numbers and all(numbers) and result.shape is not None and not result.is_graph_output():
-        array = np.array(numbers if len(result.shape) else numbers[0], np.int64)
-        result.replace_all_uses_with(editor.constant(f"{node.name}/sizes", array))
+def _resize_by_factors(editor: Editor, node: ir.Node, sizes: InputSizes) -> None:
+    """A target holds the batch size too. Factors that a float holds exactly give the same."""
+    source, *_, target = node.inputs
+    if source is None or len(node.inputs) < 4 or target is None or not is_plain_resize(node):
+        return
+    factors = list(map(_factor, sizes.of(source), sizes.held(target)))
+    array = np.array(factors, np.float32)
+    if factors and queries.constant(target) is None and array.tolist() == factors:
+        node.replace_input_with(2, editor.constant(f"{node.name}/factors", array))
+        node.replace_input_with(3, None)
+        node.resize_inputs(3)
+
+
+def _factor(old: Size, new: Size | None) -> float:
+    if new is None or new == old:
+        return math.nan if new is None else 1
+    return (number(new) or math.nan) / (number(old) or math.nan)
 
 
 def _constant_target(before: list[Size], after: list[Size], sizes: InputSizes) -> list[int] | None:
