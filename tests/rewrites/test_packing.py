@@ -1,5 +1,6 @@
 """Which graphs are packed, and how that goes with precisions and other rewrites."""
 
+import functools
 from collections import Counter
 
 import numpy as np
@@ -11,17 +12,34 @@ from planforge.backends.local_tools import PlainSession
 from planforge.backends.packer import Packer
 from planforge.backends.protocol import Refused
 from planforge.data.sample import Row, Sample
+from planforge.errors import PlanforgeError
 from planforge.graph import files
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packed_region import Declined
 from planforge.shapes.packing import KEY, PLACES, SEQUENCE, SLOTS
+from planforge.shapes.settings import resolve_profiles
 from support import encoders, graphs
 from support.encoders import encoder, texts
 from support.variants import CPU, CUDA, WEAKLY_TYPED, Calibrated, exported, run_exactly
 
 
 def examined(folder, proto):
-    return PackTokens().examine(files.load(exported(folder, proto).graph)).packing
+    return studied(folder, proto)[0].packing
+
+
+def studied(folder, proto):
+    export = exported(folder, proto)
+    model, signature = files.load(export.graph), export.facts().signature
+    is_free = signature.inputs[0].dims == ("N", "S")
+    profiles = resolve_profiles(encoders.PROFILES, signature) if is_free else ()
+    return PackTokens().examine(model, profiles), model
+
+
+def packed_run(folder, proto):
+    study, model = studied(folder, proto)
+    files.save(PackTokens(study=study)(model).model, folder / "packed")
+    run = PlainSession(folder / "packed/model.onnx").run
+    return functools.partial(encoders.run_packed, run, study.packing)
 
 
 def ops(folder):
@@ -63,6 +81,68 @@ def test_it_declines_what_it_would_change(tmp_path, proto, why):
     with pytest.raises(Declined, match=why):
         examined(tmp_path, proto)
     assert not PackTokens()(files.load(tmp_path / "export/graph")).modified
+
+
+_WORDS = """words_only = Greater(input_ids, window)  weights = Cast<to=1>(words_only)
+    column_weights = Unsqueeze(weights, at2)  weighed = Mul(h2, column_weights)"""
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        f"{_WORDS}  y = ReduceSum<keepdims=0>(weighed, at1)",
+        """is_marker = Equal(input_ids, window)  flags = Cast<to=7>(is_marker)
+        marker = ArgMax<axis=1>(flags)  y = GatherND<batch_dims=1>(h2, marker)""",
+        """sums = CumSum(h2, nil)  words_only = Greater(input_ids, window)
+        wide_flags = Unsqueeze(words_only, at2)  chosen = Where(wide_flags, sums, zero)
+        y = ReduceSum<keepdims=0>(chosen, at1)""",
+    ],
+    ids=["weighted", "picked", "after another op"],
+)
+def test_a_head_that_chooses_tokens_by_their_ids_is_declined(tmp_path, head):
+    with pytest.raises(Declined, match="chooses tokens by another input than the mask"):
+        examined(tmp_path, encoder(head=head))
+
+
+def test_zeros_that_the_ids_put_on_padding_stay(tmp_path):
+    proto = encoder(head=f"{_WORDS}  y = Tanh(weighed)", has_tokens=True)
+    feed = texts(6, 20)
+    feed["input_ids"][:, 0] = encoders.WORDS - 1
+    found, expected = packed_run(tmp_path, proto)(feed), graphs.run(proto, feed)["y"]
+    assert not expected[feed["attention_mask"] == 0].any()
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_under_a_window_the_first_position_must_be_a_token(tmp_path):
+    proto = encoder(mask="window")
+    run, feed = packed_run(tmp_path, proto), texts(8, 40)
+    encoders.assert_close(run(feed), graphs.run(proto, feed)["y"], feed)
+    with pytest.raises(PlanforgeError, match=r"padding at position 0.*Pad on the right"):
+        run(texts(8, 40, side="left"))
+
+
+def test_under_a_window_a_head_at_the_last_position_is_declined(tmp_path):
+    with pytest.raises(Declined, match="depends on the padding"):
+        examined(tmp_path, encoder(mask="window", head="last"))
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        """wide_mask = Unsqueeze(real, at2)  start = Sub(at1, at1)  end = Add(start, window)
+        some = Slice(h2, start, end, at1)  theirs = Slice(wide_mask, start, end, at1)
+        counted = Mul(some, theirs)  y = ReduceSum<keepdims=0>(counted, at1)""",
+        """flat = Flatten<axis=2>(h2)  first = ArgMax<axis=1, keepdims=0>(real)
+        batch = Gather(sizes, nil)  end = Mul(batch, length)  starts = Range(nil, end, length)
+        places = Add(starts, first)  y = Gather(flat, places)""",
+    ],
+    ids=["the first 16 tokens", "an index into the flattened batch"],
+)
+def test_a_head_that_reads_by_position_is_packed_exactly(tmp_path, head):
+    proto = encoder(head=head)
+    run = packed_run(tmp_path, proto)
+    for feed in (texts(8, 40), texts(8, 40, side="left"), texts(3, 9, side="anywhere")):
+        encoders.assert_close(run(feed), graphs.run(proto, feed)["y"], feed)
 
 
 def test_a_route_that_cannot_be_packed_is_refused(tmp_path):

@@ -88,10 +88,13 @@ def encoder(
     dims="N,S",
     penalty=None,
     between="next# = Identity(norm#)",
+    has_tokens=False,
 ):
     """Two layers. `head` may also be the text of one, and `between` follows each layer."""
     make_mask, apply_mask = MASKS[mask]
-    output = f"{dims},{WIDTH}" if head == "tokens" else f"{dims.split(',')[0]},{WIDTH}"
+    output = (
+        f"{dims},{WIDTH}" if has_tokens or head == "tokens" else f"{dims.split(',')[0]},{WIDTH}"
+    )
     proto = model(
         f"""g (int64[{dims}] input_ids, int64[{dims}] attention_mask) => (float[{output}] y) {{
             sizes = Shape(input_ids)  length = Gather(sizes, unit)

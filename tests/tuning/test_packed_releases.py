@@ -148,6 +148,31 @@ def test_a_model_that_reads_its_padding_is_not_packed(tmp_path):
         project.build(["compose", "tune"])
 
 
+@pytest.mark.extended
+def test_left_padding_under_a_window_is_not_packed(tmp_path):
+    project = Project(tmp_path, encoder(mask="window"), texts(80, 40, side="left"))
+    assert searched(project.build(TO_TUNE)) == [None, None]
+    notes = json.loads((tmp_path / "build/main/finalists/shortlist.json").read_text())["notes"]
+    assert any("position 0, which is padding in the samples" in note for note in notes)
+
+
+@pytest.mark.extended
+def test_packing_still_ships_when_int8_fails_validation(tmp_path):
+    rules = [
+        {"when": {"precision": "int8"}, "output": "wrong_at_max", "latency": 0.25},
+        {"when": {"pack_tokens": "on"}, "latency": 0.5},
+    ]
+    python = faulty.interpreter(tmp_path / "worker", rules)
+    dims = "{N: {min: 1, opt: 8, max: 32}, S: 24}"
+    settings = [f"backend.python={python}", f"profile.main.dims={dims}", "precision=auto"]
+    settings += ["tune.budget.trials=16", "gate.checks={relative: {limit: 0.3}}"]
+    project = Project(tmp_path / "project", encoder(), texts(160, 24), settings).build()
+    assert project.trials[0]["changes"].items() >= {"precision": "int8"}.items()
+    assert project.trials[0]["status"] == "passed"
+    assert project.manifest["changes"]["pack_tokens"] == "on"
+    assert "precision" not in project.manifest["changes"]
+
+
 def test_a_model_without_a_mask_stays_plain(tmp_path):
     Project(tmp_path)
     assert "interface: plain" in (tmp_path / "conf/release/default.yaml").read_text()

@@ -40,6 +40,11 @@ class Packer:
         if not counts.all():  # a softmax over nothing is NaN, which would spread along its row
             keys[:, 0], counts = keys[:, 0] | (counts == 0), np.maximum(counts, 1)
             mask = mask if self.packing.takes_empty else keys.astype(mask.dtype)
+        if self.packing.needs_first and not keys[:, 0].all():
+            raise PlanforgeError(
+                f"input {self.packing.mask!r} has padding at position 0, which the model's head "
+                "reads. Pad on the right, or build with pack_tokens=off."
+            )
         present = keys
         if not all(keys[:, position].all() for position in self.packing.kept):
             present = keys.copy()

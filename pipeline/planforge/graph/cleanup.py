@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -57,6 +58,7 @@ def separate_outputs(model: ir.Model) -> dict[str, str]:
     return copies
 
 
+@np.errstate(all="ignore")  # a model may compute log(0), and then select it away
 def fold_constants(model: ir.Model) -> None:
     """Also folds batch normalization into convolutions."""
     from onnxscript import optimizer, rewriter

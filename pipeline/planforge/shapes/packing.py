@@ -25,6 +25,7 @@ class Packing:
     extendable: bool = False  # more padding on the right changes no result
     takes_empty: bool = False  # a row without tokens comes out right if its mask is left as it is
     one_length: bool = False  # every batch is padded to its profile's longest
+    needs_first: bool = False  # position 0 must be a token: as padding, a window may show it none
 
     def signature(self, model: Signature) -> Signature:
         dims = next(spec.dims for spec in model.inputs if spec.name == self.mask)

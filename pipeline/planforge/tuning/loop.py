@@ -59,6 +59,7 @@ class Loop:
     _graphs: dict[str, Route] = field(default_factory=dict)  # the last used come last
     _noises: list[float] = field(default_factory=list)
     _fastest_ms: float = math.inf
+    reserve: Route | None = None  # a finalist in case the fastest ones fail validation together
 
     @property
     def runner(self) -> Runner:
@@ -220,8 +221,5 @@ class Loop:
     def _best_of(self, candidates: dict[Route, Outcome]) -> list[Route]:
         noise = statistics.median(self._noises[:16] or [0.0])
         chosen = selection.finalists(self.space, candidates, self.settings.finalists, noise)
-        return list(
-            dict.fromkeys(
-                [*chosen, *(r for r in (*self.plain_routes, self.safest) if r in candidates)]
-            )
-        )
+        safer = (r for r in (self.reserve, *self.plain_routes, self.safest) if r is not None)
+        return list(dict.fromkeys([*chosen, *(r for r in safer if r in candidates)]))

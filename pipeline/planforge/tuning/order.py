@@ -4,9 +4,11 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from planforge.precision.registry import PRECISIONS
 from planforge.routes.route import Route
 from planforge.search.forecast import forecast
 from planforge.search.strategy import Search
+from planforge.shapes import packing
 from planforge.tuning.clock import OutOfTime
 from planforge.tuning.lazy_ladders import LazyLadders
 from planforge.tuning.loop import DEFAULT, Loop
@@ -37,6 +39,23 @@ class Order:
                 pass
             if not self._ladders.needed_for(loop.safest):
                 self._try(loop.safest, must=not loop.finalists())
+            self._try_reserve()
+
+    def _try_reserve(self) -> None:
+        """Packing gains much at any precision, so it must not be lost with a quantized winner."""
+        loop, space = self._loop, self._loop.space
+        leader = next(iter(loop.finalists()), DEFAULT)
+        if (
+            packing.KNOB not in leader
+            or not PRECISIONS[leader.get("precision", "fp32")].needs_scales
+        ):
+            return
+        safer = (space.plain or space.baseline).get("precision", "fp32")
+        route = space.change(leader, {"precision": safer})
+        if space.allows(route) and self._has_room(route) and not self._ladders.needed_for(route):
+            loop.reserve = route
+            if route not in loop.trials or loop.trials[route].status == "slow":
+                loop.attempt(route, in_full=True, again=route in loop.trials)
 
     @contextlib.contextmanager
     def _while_time_lasts(self) -> Iterator[None]:

@@ -44,7 +44,10 @@ def offer(
     if target.interface == "plain" and not could_pay:
         return PackingOffer(target)
     try:
-        study = PackTokens(dialect=dialect).examine(files.load(export.graph))
+        study = PackTokens(dialect=dialect).examine(files.load(export.graph), profiles)
+        firsts = (feed[study.packing.mask][:, 0] for feed in work.feeds)
+        if study.packing.needs_first and not all(first.all() for first in firsts):
+            raise Declined("its head reads position 0, which is padding in the samples")
     except Declined as error:
         why = f"the model cannot be packed, as {error}"
         notes = (f"Work on padding is not skipped: {why}",) if could_pay else ()

@@ -85,8 +85,11 @@ def run_calibration(
         )
         loaded = model if export.runnable == export.graph else None
         statistics = observe(export.runnable, counted, data.layout, for_scales, loaded)
-    for name, count in list(statistics.ignored.items())[:5]:
-        note(f"{count} NaN or infinite values in {name} were left out of its range")
+    if names := list(statistics.ignored):
+        note(
+            f"infinite or NaN values were left out of the ranges of {', '.join(names[:3])}"
+            f"{' and more' * (len(names) > 3)}. Masked attention often has them"
+        )
     rewriter = Rewriter(statistics, dialect, settings.pin)
     ladders: dict[str, Ladder] = {}
     for precision in list(wanted):

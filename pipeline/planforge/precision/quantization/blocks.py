@@ -53,12 +53,19 @@ def find(model: ir.Model) -> list[Block]:
         if earlier := [latest[source] for source in _sources(node) if source in latest]:
             latest.setdefault(node, max(earlier))
             # What follows a pooling of the tokens is the model's head.
-            if node in products and len(products[node].activation.shape or ()) > 2:
+            if node in products and _has_tokens(products[node].activation):
                 owners.setdefault(node, latest[node])
     for node, site in products.items():
         if node in owners:
             found[owners[node]].sites.append(site)
     return found
+
+
+def _has_tokens(activation: ir.Value) -> bool:
+    """GPT-2 merges its batch and its tokens for each product."""
+    shape, merging = activation.shape or (), queries.made_by(activation, "Reshape")
+    before = (queries.present_inputs(merging)[0].shape if merging else None) or ()
+    return len(shape) > 2 or (len(before) > 2 and shape[-1:] == before[-1:])
 
 
 def _has_fixed_heads(value: ir.Value) -> bool:

@@ -1,4 +1,5 @@
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -10,6 +11,7 @@ from planforge.rewrites.packing.packing_study import Study
 from planforge.rewrites.rewrite import Rewrite
 from planforge.routes.knob import FIRST_GUESS
 from planforge.shapes.packing import KNOB
+from planforge.shapes.profile import Profile
 
 
 @dataclass
@@ -24,9 +26,9 @@ class PackTokens(Rewrite):
 
     study: Study | None = None  # of this model and dialect, so that it need not be run again
 
-    def examine(self, model: ir.Model) -> Study:
+    def examine(self, model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
         """Raises `Declined`, with the reason."""
-        return packing_study.study(self.prepared(model))
+        return packing_study.study(self.prepared(model), profiles)
 
     def rewrite(self, editor: Editor) -> None:
         with contextlib.suppress(Declined):

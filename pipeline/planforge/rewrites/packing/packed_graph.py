@@ -39,7 +39,7 @@ class _Packed:
         mask = next(value for value in model.graph.inputs if value.name == packing.mask)
         followed = [name for name in packing.inputs if name != packing.mask]
         self._axes = TokenAxes(model, followed, observations)
-        self._nodes = region(model, self._axes)
+        self._nodes = region(model, mask, self._axes)
         self._inside = {value for node in self._nodes for value in node.outputs if value.name}
         self._unpadded = bounds.Analysis({mask: (1, 1)})
         self._moves = SlotMoves(editor, mask)

@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from planforge.errors import PlanforgeError
 from planforge.graph import queries
-from planforge.rewrites.packing.token_axes import TokenAxes
+from planforge.rewrites.packing.token_axes import BATCH, TOKENS, TokenAxes
+from planforge.rewrites.packing.token_choices import choices
 
 
 class Declined(PlanforgeError):
@@ -21,12 +22,14 @@ def find_mask(model: ir.Model) -> ir.Value:
             found |= sources
         elif queries.op(node) not in ("MatMul", "Gemm", *queries.SHAPE_READERS):
             reached |= dict.fromkeys(node.outputs, sources)
+    if not found and any(queries.op(node) == "Attention" for node in model.graph):
+        raise Declined("its attention is one op. Export it at opset 22 or lower")
     if len(found) != 1:
         raise Declined("its attention is not masked by one input of shape [batch, sequence]")
     return found.pop()
 
 
-def region(model: ir.Model, axes: TokenAxes) -> list[ir.Node]:
+def region(model: ir.Model, mask: ir.Value, axes: TokenAxes) -> list[ir.Node]:
     """In the graph's order."""
     graph = model.graph
     attending = {node for node in graph if axes.attends(node)}
@@ -34,12 +37,15 @@ def region(model: ir.Model, axes: TokenAxes) -> list[ir.Node]:
         raise Declined("no self-attention was found in it")
     needed, mixed = _ancestors(attending), _descendants(attending)
     data, inside = set(queries.data_nodes(model)), set[ir.Node]()
+    chosen = choices(model, mask, mixed)
+    _check_head([node for node in graph if node in mixed and node not in needed], chosen, axes)
 
     def is_foreign(value: ir.Value) -> bool:
         source = value.producer()
         if source in mixed:
             return source not in inside
-        return value not in axes.of and (source in data or value.is_graph_input())
+        is_unfollowed = value not in axes.of and (source in data or value.is_graph_input())
+        return is_unfollowed or value in chosen
 
     for node in graph:
         foreign = [value for value in queries.present_inputs(node) if is_foreign(value)]
@@ -48,16 +54,31 @@ def region(model: ir.Model, axes: TokenAxes) -> list[ir.Node]:
             if not is_followed or any(value.producer() in mixed for value in foreign):
                 raise Declined(f"node {node.name!r} ({node.op_type}) may mix tokens")
             inside.add(node)
-        # After the last attention, the mask is there to pool with, so it must meet the padding.
+        # After the last attention, the mask and the ids pool or blank, so must meet the padding.
         elif is_followed and (node in needed or not foreign):
             inside.add(node)
     # What comes before any attention can give the padding its true values, if they are read.
     for node in reversed(graph):
         readers = (reader for value in node.outputs for reader in queries.consumers(value))
         is_read = any(v.is_graph_output() for v in node.outputs) or not inside.issuperset(readers)
-        if node not in mixed and is_read:
+        # A head may flatten the batch to pick tokens from it, which it must do with the padding.
+        is_merged = not {(BATCH,), (TOKENS,)} <= {*axes.of.get(node.outputs[0], ())}
+        if is_read and (node not in mixed or (is_merged and node not in needed)):
             inside.discard(node)
     return [node for node in graph if node in inside]
+
+
+def _check_head(head: list[ir.Node], chosen: set[ir.Value], axes: TokenAxes) -> None:
+    """Ids may act on each token's own result, but not on which tokens make up another."""
+    steered = set(chosen)
+    for node in head:
+        if queries.op(node) in queries.SHAPE_READERS or steered.isdisjoint(node.inputs):
+            continue
+        if node.outputs[0] not in axes.of:
+            raise Declined(
+                f"its head chooses tokens by another input than the mask, in node {node.name!r}"
+            )
+        steered.update(node.outputs)
 
 
 def _ancestors(nodes: set[ir.Node]) -> set[ir.Node]:

@@ -7,7 +7,7 @@ hides the padding, and that the head does not read it.
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,12 +25,14 @@ from planforge.rewrites.packing import packed_graph
 from planforge.rewrites.packing.packed_region import Declined, find_mask
 from planforge.rewrites.packing.token_axes import Observation
 from planforge.shapes.packing import PLACES, SLOTS, Packing
+from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature, TensorSpec
 
 _SIZES = ((5, 11), (7, 13))  # primes, so that no other size is a multiple by chance
-_OTHER_SIZE = 2
+_LONG_ROWS, _OTHER_SIZE = 3, 2
 _TOLERANCE = 1e-4  # of an output's largest value
 _Run = Callable[[Arrays], Arrays]
+_Case = tuple[Arrays, Arrays]  # a feed, and the model's own outputs
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,14 @@ class Study:
     observations: tuple[Observation, ...]
 
 
-def study(model: ir.Model) -> Study:
-    """Raises `Declined` unless the packed graph gives the same results."""
+def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
+    """Raises `Declined` unless the packed graph gives the same results, up to their longest."""
     signature, mask = interface.signature(model), queries.name_of(find_mask(model))
     _check_suits(model, signature, mask)
     inputs = _with_tokens(signature, mask)
     feeds = [_feed(signature, mask, inputs, sizes) for sizes in _SIZES]
+    if longest := max((profile.shapes[mask].max[1] for profile in profiles), default=0):
+        feeds.append(_long_feed(signature, mask, inputs, longest))
     emptied = feeds[0] | {mask: feeds[0][mask].copy()}
     emptied[mask][1] = 0
     try:
@@ -58,7 +62,8 @@ def study(model: ir.Model) -> Study:
         packing, packed = Packing(mask, inputs, outputs), model.clone()
         packed_graph.pack(Editor(packed), packing, observations)
         with _opened(packed) as run:
-            packing = _settle(packing, run, feeds, expected)
+            cases = list(zip(feeds, expected, strict=True))
+            packing = _settle(packing, run, cases[: len(_SIZES)], cases[len(_SIZES) :])
             takes_empty = _takes_empty(packing, run, emptied, of_emptied)
             return Study(replace(packing, takes_empty=takes_empty), observations)
     except Refused as error:
@@ -107,6 +112,15 @@ def _feed(
     return feed
 
 
+def _long_feed(signature: Signature, mask: str, inputs: tuple[str, ...], length: int) -> Arrays:
+    """A window or a slice acts only on long batches. Its texts are as far from an end as can be."""
+    feed = _feed(signature, mask, inputs, (_LONG_ROWS, length))
+    feed[mask][:] = 0
+    for index, row in enumerate(feed[mask]):
+        row[(slice(1), slice(-1, None), slice(len(row) // 2, None))[index % _LONG_ROWS]] = 1
+    return feed
+
+
 @contextlib.contextmanager
 def _opened(model: ir.Model) -> Iterator[_Run]:
     with tempfile.TemporaryDirectory() as scratch:
@@ -131,36 +145,48 @@ def _observe(
     return tuple(Observation(*seen[mask], seen) for seen in shapes), results  # type: ignore
 
 
-def _settle(packing: Packing, run: _Run, feeds: list[Arrays], expected: list[Arrays]) -> Packing:
+def _settle(packing: Packing, run: _Run, short: list[_Case], long: list[_Case]) -> Packing:
     """Finds which padding the head reads, and whether it minds more."""
-
-    def differing(attempt: Packing, extra: int = 0) -> str | None:
-        for feed, wanted in zip(feeds, expected, strict=True):
-            real = feed[attempt.mask] != 0
-            length = real.shape[1] + extra
-            longer = {name: extended(feed[name], length) for name in attempt.inputs}
-            found = run(feed | longer | Packer(attempt, False).pack(feed[attempt.mask], length))
-            for name, theirs in wanted.items():
-                ours = found[name]
-                if name in attempt.outputs and ours.shape[:2] == (len(real), length):
-                    ours, theirs = ours[:, : real.shape[1]][real], theirs[real]
-                if not _same(ours, theirs):
-                    return name
-        return None
-
     for kept in ((), (0,), (-1,), (0, -1)):
-        if (output := differing(attempt := replace(packing, kept=kept))) is None:
-            with contextlib.suppress(Refused):  # the length is fixed
-                return replace(attempt, extendable=differing(attempt, extra=3) is None)
-            return attempt
+        if output := _differing(attempt := replace(packing, kept=kept), run, short):
+            continue
+        if output := _differing(attempt, run, long):
+            if kept != (0,) or _differing(attempt, run, long, right_padded=True):
+                continue
+            attempt = replace(attempt, needs_first=True)
+        with contextlib.suppress(Refused):  # the length is fixed
+            more = _differing(replace(attempt, needs_first=False), run, short, extra=3)
+            return replace(attempt, extendable=more is None)
+        return attempt
     raise Declined(f"its output {output!r} depends on the padding")
+
+
+def _differing(
+    packing: Packing, run: _Run, cases: list[_Case], extra: int = 0, right_padded: bool = False
+) -> str | None:
+    """The first such output. `right_padded` compares only the rows that start with a token."""
+    for feed, wanted in cases:
+        real = feed[packing.mask] != 0
+        length, rows = real.shape[1] + extra, real[:, 0]
+        longer = {name: extended(feed[name], length) for name in packing.inputs}
+        found = run(feed | longer | Packer(packing, False).pack(feed[packing.mask], length))
+        for name, theirs in wanted.items():
+            ours = found[name]
+            if name in packing.outputs and ours.shape[:2] == (len(real), length):
+                ours, theirs = ours[:, : real.shape[1]][real], theirs[real]
+            elif right_padded and ours.shape[:1] == theirs.shape[:1] == rows.shape:
+                ours, theirs = ours[rows], theirs[rows]
+            if not _same(ours, theirs):
+                return name
+    return None
 
 
 def _takes_empty(packing: Packing, run: _Run, feed: Arrays, expected: Arrays) -> bool:
     """As where masked pooling makes a row without tokens zero."""
     mask = feed[packing.mask]
     compared = (mask != 0) | ~mask.any(axis=1, keepdims=True)
-    found = run(feed | Packer(replace(packing, takes_empty=True), False).pack(mask, mask.shape[1]))
+    packer = Packer(replace(packing, takes_empty=True, needs_first=False), False)
+    found = run(feed | packer.pack(mask, mask.shape[1]))
     parts = {name: compared if name in packing.outputs else ... for name in expected}
     return all(_same(found[name][part], expected[name][part]) for name, part in parts.items())
 
