@@ -173,3 +173,9 @@ def test_whole_blocks_are_expected_to_win_only_where_they_did(
     assert obstacle in told
     assert bool(told) == bool(obstacle)
     assert block_rules.guess(found, work) == ("weighted" if head == 128 else "whole")
+
+
+def test_products_of_flattened_tokens_belong_to_their_blocks(tmp_path):
+    proto = block_graphs.encoder(flattened=True)
+    found = blocks.find(files.load(exported(tmp_path, proto).graph))
+    assert [len(block.sites) for block in found] == [6, 6]

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from planforge.graph import files
+from planforge.graph.input_sizes import InputSizes
+from planforge.precision.quantization import blocks
 from planforge.rewrites import registry
 from support import graphs
 from support.variants import CUDA, exported
@@ -67,6 +69,10 @@ def test_positions_from_a_resized_mask_are_stored_and_attention_fuses(tmp_path):
     assert "fold_invariants" in exported(tmp_path, resized_mask()).facts().traits
 
 
+def test_attention_whose_heads_inference_lost_is_a_block_for_int8(tmp_path):
+    assert len(blocks.find(files.load(exported(tmp_path, resized_mask()).graph))) == 1
+
+
 @pytest.mark.parametrize("name", ["lean_shapes", "fold_invariants"])
 def test_a_rewrite_that_is_off_does_not_help_the_other(tmp_path, name):
     assert rewritten(tmp_path, resized_mask(), [name])["CumSum"] == 1
@@ -126,3 +132,18 @@ def test_a_size_that_follows_from_a_dynamic_one_is_not_stored(tmp_path):
         twos=[2],
     )
     assert rewritten(tmp_path, proto, shapes=((1, 2, 8), (2, 9, 8)))["Div"] == 1
+
+
+@pytest.mark.parametrize(("heads", "is_length"), [(2, True), (1, False)])
+def test_a_length_that_is_written_as_minus_one_is_found(tmp_path, heads, is_length):
+    proto = graphs.model(
+        """g (float[N,S,8] x) => (float[N,T,H,4] y) {
+            n = Shape<end=1>(x)  target = Concat<axis=0>(n, by_head)  cut = Reshape(x, target)
+            y = Relu(cut)
+        }""",
+        by_head=[-1, heads, 4],
+    )
+    model = files.load(exported(tmp_path, proto).graph)
+    sizes, cut = InputSizes(model), model.graph.outputs[0].producer().inputs[0]
+    assert (sizes.of(cut)[1] == sizes.of(model.graph.inputs[0])[1]) == is_length
+    rewritten(tmp_path, proto, shapes=((1, 1, 8), (3, 5, 8)))

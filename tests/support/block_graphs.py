@@ -37,7 +37,14 @@ def _linear(name, source):
     return f"{name}_product = MatMul({source}, w_{name})  {name} = Add({name}_product, b_{name})"
 
 
-def _block(i, spelling, pre_norm, activation):
+def _flattened_linear(name, source):
+    """As GPT-2 has it."""
+    return f"""{name}_flat = Reshape({source}, by_token)
+        {name}_product = Gemm({name}_flat, w_{name}, b_{name})
+        {name}_sizes = Concat<axis=0>(n, s, width)  {name} = Reshape({name}_product, {name}_sizes)"""
+
+
+def _block(i, spelling, pre_norm, activation, linear):
     def branch(name, source, body, result):
         norm = "LayerNormalization({}, gain, shift)"
         if pre_norm:
@@ -48,15 +55,15 @@ def _block(i, spelling, pre_norm, activation):
         )
 
     projections = " ".join(
-        f"{_linear(f'{p}_all{i}', f'out{i}_in')}  {p}_split{i} = Reshape({p}_all{i}, by_head)"
+        f"{linear(f'{p}_all{i}', f'out{i}_in')}  {p}_split{i} = Reshape({p}_all{i}, by_head)"
         for p in "qkv"
     )
     attention = f"""{projections}  q{i} = {_SWAP}(q_split{i})  v{i} = {_SWAP}(v_split{i})
         {SPELLINGS[spelling].format(i=i)}  mixed{i} = MatMul(p{i}, v{i})
         back{i} = {_SWAP}(mixed{i})  joined{i} = Reshape(back{i}, whole)
-        {_linear(f"out{i}", f"joined{i}")}"""
-    forward = f"""{_linear(f"up{i}", f"down{i}_in")}  {ACTIVATIONS[activation].format(i=i)}
-        {_linear(f"down{i}", f"active{i}")}"""
+        {linear(f"out{i}", f"joined{i}")}"""
+    forward = f"""{linear(f"up{i}", f"down{i}_in")}  {ACTIVATIONS[activation].format(i=i)}
+        {linear(f"down{i}", f"active{i}")}"""
     first = branch(f"out{i}", f"x{i}", attention, f"middle{i}")
     return f"{first}  {branch(f'down{i}', f'middle{i}', forward, f'x{i + 1}')}"
 
@@ -70,10 +77,13 @@ def encoder(
     pre_norm=True,
     activation="relu",
     outlier=1,
+    flattened=False,
 ):
     """Its head reads the first token. `length` is a number or a name."""
     names = [f"{n}{i}" for i in range(blocks) for n in "q_all k_all v_all out up down".split()]
-    weights = {}
+    linear, weights = _flattened_linear if flattened else _linear, {}
+    if flattened:
+        weights = {"by_token": [-1, width], "width": [width]}
     for seed, name in enumerate(names):
         weights[f"w_{name}"] = graphs.normal(width, width, seed=seed, scale=width**-0.5)
         weights[f"b_{name}"] = graphs.normal(width, seed=seed, scale=0.1)
@@ -86,7 +96,7 @@ def encoder(
             n = Shape<end=1>(input_ids)  s = Shape<start=1>(input_ids)
             by_head = Concat<axis=0>(n, s, rest, head)  whole = Concat<axis=0>(n, s, rest)
             together = Concat<axis=0>(rest, s, head)  apart = Concat<axis=0>(n, heads, head, s)
-            {" ".join(_block(i, spelling, pre_norm, activation) for i in range(blocks))}
+            {" ".join(_block(i, spelling, pre_norm, activation, linear) for i in range(blocks))}
             first = Gather<axis=1>(x{blocks}, nil)  y = MatMul(first, w_head)
         }}""",
         **weights,

@@ -1,6 +1,7 @@
 """Inner tensors' sizes, traced as far as can be to the sizes of the model's inputs."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -81,23 +82,28 @@ class InputSizes(Sizes):
     def _reshaped(
         self, node: ir.Node, inputs: list[ir.Value], made: Sequence[Element]
     ) -> Sequence[Element]:
-        """Settles a -1 where the sizes that are not numbers are the same on both sides."""
-        if list(made).count(None) != 1 or -1 not in self._values(inputs[1]):
+        """Settles a -1 that comes to a number, or to one of the source's sizes."""
+        before, target = self.of(inputs[0]), self._values(inputs[1])
+        if list(target).count(-1) != 1:
             return made
-        before, after = self.of(inputs[0]), [size for size in self.held(inputs[1]) if size]
-        total = 1
-        for size in before:
-            if size in after:
-                after.remove(size)
-            elif (count := number(size)) is None:
-                return made
-            else:
-                total *= count
-        for size in after:
-            if not (count := number(size)) or total % count:
-                return made
-            total //= count
-        return [total if size is None else size for size in made]
+        sizes = self.held(inputs[1])
+        for axis, size in enumerate(before[: len(target)]):
+            if target[axis] == 0 and not node.attributes.get_int("allowzero"):
+                sizes[axis] = size
+        given = [size for size in sizes if size is not None]
+        if len(given) != len(sizes) - 1:
+            return made
+        (total, left), (taken, used) = _factors(before), _factors(given)
+        rest = list((left - used).elements())
+        if used - left or total % taken or len(rest) + (total != taken) > 1:
+            return made
+        return [next(iter(rest), total // taken) if size is None else size for size in sizes]
+
+
+def _factors(sizes: Sequence[Size]) -> tuple[int, Counter[Size]]:
+    """The product of those that are numbers, and the others."""
+    total = math.prod(number(size) or 1 for size in sizes)
+    return total, Counter(size for size in sizes if not number(size))
 
 
 def number(size: Size) -> int | None:

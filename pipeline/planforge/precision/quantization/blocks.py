@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from planforge.graph import attention, queries
 from planforge.graph.attention import Attention
+from planforge.graph.input_sizes import InputSizes, number
 from planforge.precision.quantization import sites
 from planforge.precision.quantization.sites import Site
 
@@ -38,10 +39,14 @@ class Block:
 
 def find(model: ir.Model) -> list[Block]:
     products = {site.node: site for site in sites.find(model) if not site.is_conv}
+    attentions = list(attention.find(model))
+    if not attentions:
+        return []
+    sizes = InputSizes(model)
     found = [
         Block(one, _nearest([one.mixing], products, lambda n: queries.consumers(n.outputs[0])))
-        for one in attention.find(model)
-        if all(queries.is_fp32(value) and _has_fixed_heads(value) for value in one.operands)
+        for one in attentions
+        if all(queries.is_fp32(value) and _has_fixed_heads(value, sizes) for value in one.operands)
     ]
     owners: dict[ir.Node, int] = {}
     for index, block in enumerate(found):
@@ -68,9 +73,9 @@ def _has_tokens(activation: ir.Value) -> bool:
     return len(shape) > 2 or (len(before) > 2 and shape[-1:] == before[-1:])
 
 
-def _has_fixed_heads(value: ir.Value) -> bool:
+def _has_fixed_heads(value: ir.Value, sizes: InputSizes) -> bool:
     source, order = attention.untransposed(value)
-    return source.shape is not None and isinstance(source.shape[order[1]], int)
+    return source.shape is not None and bool(number(sizes.of(source)[order[1]]))
 
 
 def _sources(node: ir.Node) -> Iterable[ir.Node]:

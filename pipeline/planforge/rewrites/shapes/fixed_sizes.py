@@ -21,7 +21,7 @@ _MOST_ELEMENTS = 64
 # Both ONNX's reference and the runtimes compute these exactly.
 _ON_SIZES = frozenset(
     "Add Cast Ceil Concat ConstantOfShape Div Equal Floor Gather Max Min Mod Mul Neg Reshape "
-    "Slice Squeeze Sub Transpose Unsqueeze Where".split()
+    "Slice Sqrt Squeeze Sub Transpose Unsqueeze Where".split()
 )
 
 
