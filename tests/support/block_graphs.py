@@ -41,7 +41,8 @@ def _flattened_linear(name, source):
     """As GPT-2 has it."""
     return f"""{name}_flat = Reshape({source}, by_token)
         {name}_product = Gemm({name}_flat, w_{name}, b_{name})
-        {name}_sizes = Concat<axis=0>(n, s, width)  {name} = Reshape({name}_product, {name}_sizes)"""
+        {name}_sizes = Concat<axis=0>(n, s, width)
+        {name} = Reshape({name}_product, {name}_sizes)"""
 
 
 def _block(i, spelling, pre_norm, activation, linear):
