@@ -27,7 +27,7 @@ NOT_ON_ARM = ("tensorrt-cu12", "rtx-cu12", "ort-cu12")
 def test_an_extra_resolves_to_one_runtime_of_one_cuda(extra, machine, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", ENVIRONMENT["PATH"])
     options = ("--python-version", "3.11", "--python-platform", f"{machine}-manylinux_2_35")
-    options += ("--native-tls", "--no-header", "--no-annotate", "--extra", extra)
+    options += ("--system-certs", "--no-header", "--no-annotate", "--extra", extra)
     output = command(tmp_path, programs.require("uv"), "pip", "compile", PROJECT, *options).stdout
     chosen = dict(re.findall(r"(?m)^(\S+)==(\S+)$", output))
     cuda = "12" if extra.endswith("12") else "13"
