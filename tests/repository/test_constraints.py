@@ -15,7 +15,7 @@ def names(lines):
     return {canonicalize_name(r.name) for r in needed if not r.marker or r.marker.evaluate(linux)}
 
 
-def test_all_that_the_makefile_installs_is_pinned():
+def test_every_declared_dependency_of_the_tests_is_pinned():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     installed = names([*project["dependencies"], *extras["dev"], *extras["dev-all"]])
