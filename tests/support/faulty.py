@@ -98,7 +98,7 @@ def server_class(folder):
             return buffer["outputs"]
 
     class Backend(cpu_provider.OrtCpu):
-        poisoned = False
+        poisoned = is_drafting = False
 
         def describe(self, device):
             info = super().describe(device)
@@ -118,11 +118,17 @@ def server_class(folder):
 
         def build(self, request):
             record("build", request.engine.knobs)
+            if self.is_drafting:
+                record("draft", request.engine.knobs)
+                if "memory" in rules(request.engine.knobs, "in_company"):
+                    raise MemoryError
+                Path(request.engine.folder, "draft").touch()
             record("timing_cache", request.timing_cache)
             if request.timing_cache:
                 start = time.monotonic()
                 time.sleep(sum(rules(request.engine.knobs, "build_seconds")))
                 span = {"start": start, "end": time.monotonic(), "pid": os.getpid()}
+                span["draft"] = self.is_drafting
                 record("span", span | {"device": request.engine.device, "graph": request.graph})
             for op in rules(request.engine.knobs, "lacks_op"):
                 from planforge.graph import files  # slow to import
@@ -157,7 +163,7 @@ def server_class(folder):
                 Path(request.engine.folder, "take").write_text(str(len(events(folder, "span"))))
                 Path(request.timing_cache).parent.mkdir(parents=True, exist_ok=True)
                 with open(request.timing_cache, "a") as timings:
-                    timings.write(f"{len(events(folder, 'span'))} ")
+                    timings.write(f"{len(events(folder, 'span'))} " + "draft " * self.is_drafting)
             if rules(request.engine.knobs, "distinct"):  # as a compiler's engines are
                 Path(request.engine.folder, "knobs").write_text(json.dumps(request.engine.knobs))
 
@@ -171,6 +177,10 @@ def server_class(folder):
             super().__init__(*arguments)
             self._opened = Backend()
 
+        def join_turn(self, device):
+            super().join_turn(device)
+            self._opened.is_drafting = True
+
         def is_busy(self, device):
             """Until so many engines have been built."""
             return any(len(events(folder, "span")) <= n for n in rules({}, "busy_until"))
@@ -179,6 +189,8 @@ def server_class(folder):
             knobs = self._sessions[handle].spec.knobs
             record("measure", knobs)
             latency = 10 * float(np.prod(rules(knobs, "latency")))
+            if Path(self._sessions[handle].spec.folder, "draft").exists():
+                latency *= float(np.prod(rules(knobs, "in_company")))
             for factors in rules(knobs, "build_luck"):  # one for each build, in order
                 latency *= factors[
                     int(Path(self._sessions[handle].spec.folder, "take").read_text()) - 1

@@ -25,6 +25,9 @@ class _WorkerInMemory(client.Worker):
     def warm_up(self, device):
         pass
 
+    def join_turn(self, device):
+        self.request("join_turn", device=device)
+
     def request(self, call, feeds=(), **arguments):
         inside = self._server = self._server or self._new()
         inside.feeds, inside.outputs = list(feeds), []

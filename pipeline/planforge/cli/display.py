@@ -52,7 +52,8 @@ class TuningDisplay:
         took = "reused" if reused else f"{trial.seconds:4.0f} s"
         if point := trial.serving:
             latency = f"{wording.rate(point.samples_per_second):>9}/s"
-        self.note(f"{trial.index + 1:3} {trial.status:10} {latency} {took}  {route!r}")
+        line = f"{trial.index + 1:3} {trial.status:10} {latency} {took}  {route!r}"
+        self.note(line + " (a draft)" * trial.draft)
         if point:
             self.note(f"    at {point.place}, p99 {wording.rate(point.p99_ms)} ms")
         if trial.message:

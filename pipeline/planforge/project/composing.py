@@ -23,6 +23,7 @@ from planforge.release.redaction import portable_config
 from planforge.routes import trtexec
 from planforge.routes.settings import resolve_options
 from planforge.runtime.signed_envelope import read_public_key
+from planforge.tuning.settings import TuneSettings
 from planforge.tuning.target import Host, Target
 
 _GRAPH_LIBRARIES = ("onnx", "onnx-ir", "onnxscript")
@@ -30,6 +31,16 @@ _GRAPH_LIBRARIES = ("onnx", "onnx-ir", "onnxscript")
 
 class BackendUnusable(ConfigError):
     pass
+
+
+def _why_no_drafts(host: Host, tune: TuneSettings) -> str:
+    if tune.builds_at_once == 1:
+        return ""
+    if not host.info.dialect.compiles:
+        return f"{host.info.platform.name} has no build step to overlap."
+    if host.other_devices or host.command or tune.executor != "local":
+        return "it is for one GPU of this machine."
+    return ""
 
 
 def _software(stage: str, *libraries: str) -> slices.Software:
@@ -149,6 +160,8 @@ class Project:
         if tune.limits.device_memory_mb and not platform.compute_capability:
             key, problem = "tune.limits.device_memory_mb", f"{platform.name} uses no GPU."
             raise ConfigError(key, tune.limits.device_memory_mb, problem, "remove it.")
+        if problem := _why_no_drafts(target.host, tune):
+            raise ConfigError("tune.builds_at_once", tune.builds_at_once, problem, "remove it.")
         if settings.model.nms and not declared(platform.name).has_nms:
             fix = "set it to null, and `predict` suppresses the boxes instead."
             raise ConfigError("model.nms", "set", f"{platform.name} has no NMS.", fix)

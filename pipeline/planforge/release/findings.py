@@ -56,7 +56,7 @@ def best_so_far(trials: Sequence[Trial]) -> list[float | None]:
     """After each trial, the least latency of those that passed."""
     best: list[float | None] = [None]
     for trial in trials:
-        own = trial.latency_ms if trial.status == "passed" else None
+        own = trial.latency_ms if trial.status == "passed" and not trial.draft else None
         best.append(min(filter(None, (best[-1], own)), default=None))
     return best[1:]
 
@@ -70,7 +70,7 @@ def default_route(trials: Sequence[Trial]) -> dict[str, str]:
 
 def knob_worth(trials: Sequence[Trial]) -> list[Worth]:
     """Each value against the default, from the pairs of trials that differ in least else."""
-    timed, first = [t for t in trials if t.latency_ms], default_route(trials)
+    timed, first = [t for t in trials if t.latency_ms and not t.draft], default_route(trials)
     pairs: dict[Change, list[tuple[Trial, Trial]]] = {}
     for before, after in itertools.permutations(timed, 2):
         change = tuple(difference(before.route, after.route).items())

@@ -28,6 +28,11 @@ def next_steps(
         needs = shortlist.seconds_for_more
         least = f", to {math.ceil(needs)} at the least" if needs else ""
         yield f"The budget ended the search after trial {len(trials)}. Raise {key} to go on{least}."
+    if drafts := sum(trial.draft for trial in trials):
+        yield (
+            f"Routes that were built only as drafts: {drafts}. A draft is built beside others and "
+            "may come out slow, so these are not ruled out. More time builds each one alone."
+        )
     yield from _failed_validation(shortlist, verdict)
     yield from _near_miss(verdict, trials)
     compiles = declared(shortlist.platform.name).dialect.compiles

@@ -33,7 +33,7 @@ class Clock:
     def count(self, trial: Trial, reused: bool, workload: Workload) -> None:
         """Reused trials count too, so a resumed search stops where an undisturbed one would."""
         self.start -= trial.seconds * reused
-        if trial.build_seconds:
+        if trial.build_seconds and not trial.draft:
             self._builds.append(trial.build_seconds)
         if trial.latency_ms:
             self._runs.append(trial.seconds - trial.build_seconds)

@@ -13,6 +13,7 @@ from planforge.io import digests
 from planforge.routes.route import Route
 from planforge.routes.space import Space
 from planforge.search import selection
+from planforge.search.comparison import MIN_GAIN
 from planforge.search.strategy import CLEARLY_SLOWER, Outcome
 from planforge.tuning.clock import Clock, OutOfTime
 from planforge.tuning.settings import TuneSettings
@@ -58,8 +59,9 @@ class Loop:
     _leaders: list[Route] = field(default_factory=list)  # those whose engines are kept
     _graphs: dict[str, Route] = field(default_factory=dict)  # the last used come last
     _noises: list[float] = field(default_factory=list)
-    _fastest_ms: float = math.inf
+    fastest_ms: float = math.inf
     reserve: Route | None = None  # a finalist in case the fastest ones fail validation together
+    takes_drafts: bool = False  # as a route's first measurement
 
     @property
     def runner(self) -> Runner:
@@ -91,8 +93,8 @@ class Loop:
         self, route: Route, in_full: bool = False, again: bool = False, ahead: Ahead = tuple
     ) -> None:
         """`again` is journalled apart, so that a resumed search hears what the first one did."""
-        index = self.trials[route].index if again else len(self.trials)
-        too_slow_ms = math.inf if in_full else CLEARLY_SLOWER * self._fastest_ms
+        index = self.trials[route].index if route in self.trials else len(self.trials)
+        too_slow_ms = math.inf if in_full else CLEARLY_SLOWER * self.fastest_ms
         key = self.key(route) + " again" * again
         measured = self.journal.get(key)
         reused = route not in self.early
@@ -118,19 +120,22 @@ class Loop:
             self.clock.check(expected)
         shown = expected or self.compiles * _FIRST_BUILD_SECONDS
         with progress.step(f"trial {index + 1}, {route!r}", seconds=shown):
-            pace, left = self._pace, math.inf if again else self.clock.left
+            pace, left = self.pace, math.inf if again else self.clock.left
             for done, result in self.executor.measure(route, too_slow_ms * pace, ahead, left):
-                result = replace(result, pace=pace)
-                self.journal.add(key if done == route else self.key(done), result)
-                self.early[done] = self._outcome(done, self.judge(0, done, result), pace)
+                self.keep_early(done, key if done == route else self.key(done), result)
         if route not in self.early:
             raise OutOfTime
         measured = self.journal.get(key)
         assert measured
         return measured
 
+    def keep_early(self, route: Route, key: str, measured: Measurement) -> None:
+        measured = replace(measured, pace=self.pace)
+        self.journal.add(key, measured)
+        self.early[route] = self._outcome(route, self.judge(0, route, measured), self.pace)
+
     @functools.cached_property
-    def _pace(self) -> float:
+    def pace(self) -> float:
         """A machine's speed drifts between runs. One journalled route is timed again to see how."""
         known = {
             route: measured
@@ -153,6 +158,8 @@ class Loop:
     ) -> bool:
         """Whether a journalled measurement can stand for a new one."""
         is_new = route in self.early
+        if measured.draft and (in_full or route in self.trials or not self.takes_drafts):
+            return False
         if measured.crowded and not is_new and not self.runner.is_busy():
             return False
         if measured.failure and not is_new:
@@ -201,14 +208,17 @@ class Loop:
         # To a search, a dropped route is just a slow one.
         status = "passed" if trial.status == "slow" else trial.status
         latency = trial.latency_ms if status in ("passed", "inaccurate") else None
-        return Outcome(status, latency and latency / pace, identity)
+        latency = latency and latency / pace
+        if trial.draft and latency and latency < self.fastest_ms < latency * MIN_GAIN:
+            latency = self.fastest_ms  # so small a lead is not worth a build, nor a new course
+        return Outcome(status, latency, identity)
 
     def _learn(self, route: Route, trial: Trial, measured: Measurement) -> None:
         self.outcomes[route] = self._outcome(route, trial, measured.pace)
         self._candidates.pop(route, None)
-        if trial.status == "passed" and self.space.allows(route):
+        if trial.status == "passed" and not trial.draft and self.space.allows(route):
             self._candidates[route] = self.outcomes[route]
-            self._fastest_ms = min(self._fastest_ms, self.outcomes[route].cost)
+            self.fastest_ms = min(self.fastest_ms, self.outcomes[route].cost)
             self.clock.is_binding = True
             self._noises.append(measured.noise)
             # Among the leaders alone, so that a trial costs the same however many came before.

@@ -1,6 +1,7 @@
 """Which route is tried when: a strategy's own, and those that every search measures."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,6 +11,7 @@ from planforge.search.forecast import forecast
 from planforge.search.strategy import Search
 from planforge.shapes import packing
 from planforge.tuning.clock import OutOfTime
+from planforge.tuning.drafting import Drafting
 from planforge.tuning.lazy_ladders import LazyLadders
 from planforge.tuning.loop import DEFAULT, Loop
 
@@ -17,8 +19,10 @@ Start = Callable[[], Search]  # in the space as it is then
 
 
 class Order:
-    def __init__(self, loop: Loop, ladders: LazyLadders, start: Start) -> None:
-        self._loop, self._ladders, self._start = loop, ladders, start
+    def __init__(
+        self, loop: Loop, ladders: LazyLadders, start: Start, drafting: Drafting | None = None
+    ) -> None:
+        self._loop, self._ladders, self._start, self._drafting = loop, ladders, start, drafting
         self._most = loop.settings.budget.trials
 
     def run(self, guess_first: bool) -> None:
@@ -29,6 +33,11 @@ class Order:
                 self._try_anchors()
             while not self._follow():
                 pass
+            if drafting := self._drafting:
+                self._drafting = None
+                drafting.finish(self._has_room)
+                while not self._follow():  # a draft may have misled it
+                    pass
         with self._while_time_lasts():
             self._try_anchors()
             if (plain := loop.space.plain) and loop.plain is None and plain in loop.trials:
@@ -54,8 +63,8 @@ class Order:
         route = space.change(leader, {"precision": safer})
         if space.allows(route) and self._has_room(route) and not self._ladders.needed_for(route):
             loop.reserve = route
-            if route not in loop.trials or loop.trials[route].status == "slow":
-                loop.attempt(route, in_full=True, again=route in loop.trials)
+            if (trial := loop.trials.get(route)) is None or trial.status == "slow" or trial.draft:
+                loop.attempt(route, in_full=True, again=bool(trial and not trial.draft))
 
     @contextlib.contextmanager
     def _while_time_lasts(self) -> Iterator[None]:
@@ -87,6 +96,8 @@ class Order:
                 for position, route in enumerate(batch):
                     if self._has_room(route) and self._learn_for(route):
                         return False
+                    if self._drafting and self._drafting.is_too_late_for(route):
+                        return True
                     self._try(route, batch[position + 1 :])
                 if not all(route in loop.trials for route in batch):
                     break
@@ -111,8 +122,13 @@ class Order:
         if not (must or self._has_room(route)):
             loop.spent_budget = "tune.budget.trials"
         elif route not in loop.trials:
-            in_full = route in (*self._anchors, *loop.plain_routes, loop.safest)
-            loop.attempt(route, in_full, ahead=lambda: self._ahead(route, following))
+            in_full = (*self._anchors, *loop.plain_routes, loop.safest)
+            ahead = functools.partial(self._ahead, route, following)
+            if self._drafting and route not in in_full:
+                self._drafting.draft(route, lambda: (r for r in ahead() if r not in in_full))
+            loop.attempt(route, route in in_full, ahead=ahead)
+            if self._drafting:
+                self._drafting.promote(route)
 
     def _ahead(self, current: Route, following: Sequence[Route]) -> Iterator[Route]:
         """The routes that will probably be tried next, as far as they can be written already."""

@@ -48,12 +48,15 @@ class TuneSettings:
     executor: Literal["local", "ray"] = "local"
     """`ray` runs the trials on the [Ray cluster](scaling.md) that this machine is part of."""
     timing: TimingSettings = field(default_factory=TimingSettings)
+    builds_at_once: int = 1
+    """How many [drafts](scaling.md#several-builds-on-one-gpu) TensorRT may build at a time."""
 
     def check(self) -> None:
         for key, value in {
             "budget.trials": self.budget.trials,
             "budget.seconds": self.budget.seconds,
             "finalists": self.finalists,
+            "builds_at_once": self.builds_at_once,
             "deadline_seconds": self.deadline_seconds,
             "timing.seconds": self.timing.seconds,
             "timing.batches": self.timing.batches,
@@ -65,6 +68,10 @@ class TuneSettings:
                     f"tune.{key}", value, "it is not positive.", "use a number above 0."
                 )
         self._check_serving()
+        if self.builds_at_once > 1 and self.budget.seconds is None:
+            problem = "without a time limit, every draft would be built a second time."
+            fix = "set tune.budget.seconds."
+            raise ConfigError("tune.builds_at_once", self.builds_at_once, problem, fix)
         if self.rebuilds and not self.from_:
             problem = f"tune.search={self.search} needs it."
             raise ConfigError("tune.from", None, problem, "name a copy of an earlier release.")

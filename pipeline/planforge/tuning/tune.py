@@ -1,5 +1,6 @@
 """A search: from an exported graph to a ranked shortlist of engines."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -11,9 +12,11 @@ from planforge.search import strategies
 from planforge.search.strategy import Search
 from planforge.tuning import advice, second_builds, shortlist
 from planforge.tuning.context import Context, Job
+from planforge.tuning.drafting import Drafting
 from planforge.tuning.lazy_ladders import LazyLadders
 from planforge.tuning.loop import DEFAULT, Loop
 from planforge.tuning.order import Order
+from planforge.tuning.trials.draft_builds import DraftBuilds
 from planforge.tuning.trials.results import Shortlist, read_trials
 
 
@@ -28,7 +31,7 @@ def search(context: Context, strategy: str, first: Sequence[Route] = ()) -> Shor
     engines = context.engines(ladders.widest)
     with context.loop(engines) as loop:
         loop.space = ladders.space
-        Order(loop, ladders, start).run(guess_first=strategy == "auto")
+        Order(loop, ladders, start, _drafting(loop, job)).run(guess_first=strategy == "auto")
         second_builds.repeat_crowded(loop)
         second_builds.keep_the_best_build(loop)
         finalists = shortlist.built_finalists(loop)
@@ -37,6 +40,13 @@ def search(context: Context, strategy: str, first: Sequence[Route] = ()) -> Shor
         result = shortlist.write_shortlist(loop, finalists, context, ladders.notes)
     engines.keep_only([DEFAULT, *loop.plain_routes, *finalists], graphs=())
     return result
+
+
+def _drafting(loop: Loop, job: Job) -> Drafting | None:
+    if (width := job.settings.builds_at_once) == 1:
+        return None
+    new_worker = functools.partial(job.target.host.worker, job.settings.deadline_seconds)
+    return Drafting(loop, DraftBuilds(loop.runner, width, new_worker))
 
 
 def _warm_start(job: Job) -> list[Route]:

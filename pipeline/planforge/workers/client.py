@@ -119,10 +119,17 @@ class Worker:
 
     def warm_up(self, device: int) -> None:
         """Returns at once: the runtime starts while the caller does something else."""
+        self._tell("warm_up", device)
+
+    def join_turn(self, device: int) -> None:
+        """Like `warm_up`, for a worker that builds while the caller's other one holds the GPU."""
+        self._tell("join_turn", device)
+
+    def _tell(self, call: str, device: int) -> None:
         process = self._process or self._start()
         assert process.stdin
         with contextlib.suppress(BrokenPipeError):  # the next request says why
-            frames.write(process.stdin, {"call": "warm_up", "arguments": {"device": device}})
+            frames.write(process.stdin, {"call": call, "arguments": {"device": device}})
 
     def admit(self) -> None:
         """Raises `NodeLost` if this worker cannot share a search with the others."""

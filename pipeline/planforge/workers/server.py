@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from planforge.workers.remote_store import RemoteStore
 
 _ON_THE_DEVICE = "build load run layers stage measure keep_feeds measure_streams overlap".split()
+_UNANSWERED = ("warm_up", "join_turn")  # what fails there fails again in a request that is heard
 
 
 class Server:
@@ -50,6 +51,7 @@ class Server:
     def __init__(self, backend_name: str, lock: GpuLock) -> None:
         self._backend_name = backend_name
         self._lock = lock
+        self._has_joined = False
         self._opened: Backend | None = None
         self._sessions: dict[int, Session] = {}
         self._staged: dict[int, list[Callable[[], object]]] = {}
@@ -71,7 +73,7 @@ class Server:
     def _turn(
         self, call: str, arguments: dict[str, Any]
     ) -> contextlib.AbstractContextManager[None]:
-        if call not in _ON_THE_DEVICE:
+        if call not in _ON_THE_DEVICE or self._has_joined:
             return contextlib.nullcontext()
         spec = arguments["request"]["engine"] if call == "build" else arguments.get("spec")
         device = spec["device"] if spec else self._sessions[arguments["handle"]].spec.device
@@ -116,6 +118,10 @@ class Server:
 
     def warm_up(self, device: int) -> None:
         self._backend.warm_up(device)
+
+    def join_turn(self, device: int) -> None:
+        self._has_joined = True
+        self.warm_up(device)
 
     def parse(self, request: object) -> None:
         self._backend.parse(records.parse(BuildRequest, request))
@@ -239,5 +245,5 @@ def serve(backend_name: str, replies: IO[bytes]) -> None:
             os._exit(0)  # runtimes can crash or hang while the interpreter tears them down
         server.outputs = []
         answer = _answer(server, request)
-        if request["call"] != "warm_up":  # what fails there fails again in a request that is heard
+        if request["call"] not in _UNANSWERED:
             frames.write(replies, answer, server.outputs)

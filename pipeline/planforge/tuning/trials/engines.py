@@ -1,6 +1,7 @@
 """Graph variants and built engines, kept only while a search may still need them."""
 
 import functools
+import shutil
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -159,6 +160,14 @@ class EngineStore:
         folders.remove(self._engine_folder(route))
         if self.take:
             self._timing_cache(route).unlink(missing_ok=True)
+
+    def for_draft(self, route: Route, position: int) -> "EngineStore":
+        """A take that reads a copy of the kernel timings, so that its own are never kept."""
+        store = replace(self, take=-1 - position)
+        store.discard(route)
+        if self._timing_cache(route).exists():
+            shutil.copyfile(self._timing_cache(route), store._timing_cache(route))
+        return store
 
     def adopt(self, route: Route, other: "EngineStore") -> None:
         """Takes over another take's engine, with the kernel timings that made it."""

@@ -32,8 +32,8 @@ class Journal:
 
     def timed(self) -> dict[str, Measurement]:
         """Those that were timed in full, on a quiet machine."""
-        entries = self._measurements.items()
-        return {key: m for key, m in entries if m.latency_ms and not (m.dropped or m.crowded)}
+        entries = ((key, m) for key, m in self._measurements.items() if m.latency_ms)
+        return {key: m for key, m in entries if not (m.dropped or m.crowded or m.draft)}
 
     def add(self, key: str, measurement: Measurement) -> None:
         if measurement.variant:  # the rest grows with the model, and is kept with the engine

@@ -35,4 +35,5 @@ def judge(
         measured.message or "; ".join(oversize or misses),
         crowded=measured.crowded,
         serving=measured.serving,
+        draft=measured.draft,
     )

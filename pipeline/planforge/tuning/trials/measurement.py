@@ -31,3 +31,4 @@ class Measurement:
     crowded: bool = False  # another process was using the GPU, so it may be far too slow
     pace: float = 1.0  # how slow the machine was, against the run that began the journal
     serving: Serving | None = None  # `latency_ms` is then that of the workload at this rate
+    draft: bool = False  # built beside others, so it may be too slow as well

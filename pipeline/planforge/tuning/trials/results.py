@@ -36,6 +36,7 @@ class Trial:
     changes: dict[str, str] | None = None  # the part of `route` that is not at its default
     crowded: bool = False
     serving: Serving | None = None
+    draft: bool = False
 
 
 def write_trials(path: Path, trials: Iterable[Trial]) -> None:
