@@ -45,7 +45,7 @@ def figures(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
         race = Race(name, model, workspace, spec, worker, folder / "baselines")
         with race.stack:
             if (fp32 := race.accuracy(None)) is not None:
-                yield {"top1": {"release": race.accuracy(race.release("main")), "fp32": fp32}}
+                yield {"top1": {"release": race.accuracy(race.release(release)), "fp32": fp32}}
         command = [python or sys.executable, Path(__file__).with_name("through_loader.py"), release]
         if workload.sequence:
             command += ["--pairs", workload.samples(options.data, folder), "--export", model]

@@ -18,9 +18,6 @@ def main() -> None:
     parser.add_argument(
         "--builds", type=int, choices=(1, 2, 3), default=3, help="of TensorRT's FP16"
     )
-    parser.add_argument(
-        "--long-search", type=float, metavar="SECONDS", help="also race `space=thorough`"
-    )
     parser.add_argument("--results", type=Path, default=results.FILE)
     parser.add_argument("--merge", nargs="+", type=Path, default=[], help="results from elsewhere")
     options = parser.parse_args()

@@ -29,13 +29,13 @@ def measure(folder: Path, wait: Wait, built_before: bool, options: argparse.Name
     backend = manifest.backend
     model = exported(WORKLOADS[name].model, options.models.resolve()) / "model.onnx"
     (folder / "baselines").mkdir(exist_ok=True)
-    targets = own_rivals.build(workspace, name, options.long_search)
+    releases = own_rivals.build(workspace, name)
     with Worker(backend.name, options.python if backend.name == "tensorrt" else None) as worker:
         spec = engine_spec(manifest, release, 0)
         race = Race(name, model, workspace, spec, worker, folder / "baselines")
         with race.stack:
             everyone = _rivals(backend.name, race, options)
-            everyone |= {n: [race.release(t)] for n, t in (targets | {_RELEASE: "main"}).items()}
+            everyone |= {n: [race.release(r)] for n, r in (releases | {_RELEASE: release}).items()}
             builds = {(n, i): one for n, own in everyone.items() for i, one in enumerate(own)}
             rounds = race.rounds(builds)
 
@@ -49,7 +49,7 @@ def measure(folder: Path, wait: Wait, built_before: bool, options: argparse.Name
                 return Entry(name, tuple(times), ratio, found.value, found.metric, found.passed)
 
             *rivals, ours = (entry(name, own) for name, own in everyone.items())
-    searches = {n: own_rivals.describe(workspace, target) for n, target in targets.items()}
+    searches = {n: own_rivals.differences(release, other) for n, other in releases.items()}
     return Result(
         backend.name,
         name,

@@ -79,8 +79,7 @@ class Race:
     scratch: Path  # where this workload's baselines are kept
     stack: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
-    def release(self, target: str) -> Contender:
-        folder = self.workspace.release(target)
+    def release(self, folder: Path) -> Contender:
         return self._loaded(engine_spec(verify(folder), folder, 0))
 
     def in_worker(self, folder: Path, knobs: dict[str, str]) -> Contender:

@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from .exports import exported
 from .workloads import WORKLOADS, Workload
 
@@ -85,3 +87,13 @@ def build(
     }
     (folder / WAIT_FILE).write_text(json.dumps(wait))
     return wait
+
+
+def build_target(project: Path, target: str, overrides: dict[str, Any]) -> None:
+    """Adds the target to a built project, or changes it."""
+    file = project / "params.yaml"
+    params = yaml.safe_load(file.read_bytes())
+    params["targets"][target] = (params["targets"].get(target) or {}) | overrides
+    file.write_text(yaml.safe_dump(params, sort_keys=False))
+    command = [sys.executable, "-m", "dvc", "repro", f"serialize@{target}"]
+    subprocess.run(command, cwd=project, env=environment(project.parent), check=True)

@@ -120,6 +120,13 @@ def test_a_space_of_one_low_precision_ships_it_without_measuring_its_ladder(tmp_
     assert not read_ladders(project.folder / "build/main/finalists")["int8"].groups
 
 
+def test_a_long_search_sweeps_its_knobs_before_it_measures_a_ladder(tmp_path):
+    project = project_with(tmp_path, [], "tune.budget.trials=5", precisions=("fp32", "fp16"))
+    project.write("conf/space/quick.yaml", {"base": "thorough"})
+    assert len(tried(project.build())) == 5
+    assert not read_ladders(project.folder / "build/main/finalists")["fp16"].groups
+
+
 def test_a_model_that_no_cuda_graph_holds_is_compared_with_fp16_alone(tmp_path):
     manifest = (
         project_with(tmp_path, [{"when": {"cuda_graph": "on"}, "refuse": 1}]).build().manifest

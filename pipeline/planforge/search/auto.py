@@ -22,7 +22,7 @@ def search(space: Space, seed: int, trials: int | None, warm_start: Sequence[Rou
     if space.brief:
         yield from opening.follow_up(evidence, best)
         return
-    single, grouped = _divide(evidence)
+    single, grouped = _divide(space)
     best = yield from descent.sweep(evidence, best, single)
     shuffler = random.Random(seed)
     if grouped and evidence.passed(best):
@@ -64,9 +64,14 @@ def _restart(
     return (yield from descent.sweep(evidence, far, names))
 
 
-def _divide(evidence: Evidence) -> tuple[list[str], list[str]]:
+def screens(space: Space) -> bool:
+    """Whether it deals some of the knobs at random, several to a build."""
+    return not space.brief and bool(_divide(space)[1])
+
+
+def _divide(space: Space) -> tuple[list[str], list[str]]:
     """The knobs that are tried singly, and those that are screened in groups."""
-    axes = [axis for axis in evidence.space.axes.values() if len(axis.choices) > 1]
+    axes = [axis for axis in space.axes.values() if len(axis.choices) > 1]
     single = [a for a in axes if a.knob.layer in ("graph", "runtime") or a.ladder]
     for layer in ("builder", "compiler"):
         own = [axis for axis in axes if axis.knob.layer == layer and not axis.ladder]

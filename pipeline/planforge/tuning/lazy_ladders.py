@@ -12,6 +12,7 @@ from planforge.precision.sensitivity.ladder import Ladder
 from planforge.precision.sensitivity.simulation import Simulator, simulator
 from planforge.routes.route import Route
 from planforge.routes.space import Space
+from planforge.search import auto
 from planforge.shapes import packing
 from planforge.tuning import rung_screening, slow_precisions
 from planforge.tuning.context import Context
@@ -31,6 +32,8 @@ class LazyLadders:
         self.notes: list[str] = []  # why
         self.widest = self.space = self._resolve()
         self._brief, self._is_auto = self.space.brief and is_auto, is_auto
+        # Where knobs are dealt at random, the space must not change on the way.
+        self._on_demand = is_auto and not auto.screens(self.space)
         for text in self.space.notes:
             job.progress.note(text)
         if job.target.precision.name == "auto":
@@ -74,8 +77,7 @@ class LazyLadders:
     def needed_for(self, route: Route) -> list[str]:
         """The precisions to learn more about before this route is built."""
         own = route.get("precision", "fp32")
-        if not self._brief and not (self._is_auto and route == self.space.first_guess):
-            # A long search deals its knobs at random, so its space must not change on the way.
+        if not self._on_demand and not (self._is_auto and route == self.space.first_guess):
             unknown = (p for p in self._precisions if self._ladders[p].groups_unknown)
             return list(dict.fromkeys([*unknown, *filter(self._unscreened, self._precisions)]))
         if own not in self._precisions:
@@ -84,13 +86,13 @@ class LazyLadders:
         return [own] if climbs or self._unscreened(own) else []
 
     def learn(self, precision: str) -> None:
-        """Goes one step further than what is known, or in a long search all the way."""
+        """Goes one step further than what is known, or all the way if that cannot wait."""
         writer, before = self._context.writer, self._ladders[precision]
         with simulator(writer.rewriter, writer.export.graph, precision) as simulation:
             is_first_look = self._unscreened(precision)
             if before.knobs_guessed:
                 self._remember(precision, functools.partial(self._choose, simulation, precision))
-            if not self._brief or not before.groups_unknown:
+            if not self._on_demand or not before.groups_unknown:
                 is_enough, lowest = False, 0
             elif is_first_look:
                 is_enough, lowest = self._screen(simulation, precision, 0), 1

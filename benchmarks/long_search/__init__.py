@@ -1,0 +1,1 @@
+"""What a long search gains over the default one."""
