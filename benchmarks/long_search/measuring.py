@@ -23,7 +23,8 @@ def measure(folder: Path, wait: building.Wait, options: argparse.Namespace) -> R
     """`folder` holds the project, built at default settings."""
     backend, workspace = options.backend, Workspace(folder / "project")
     short, long = folder / "default-release", workspace.release("main")
-    shutil.copytree(long, short)
+    if not short.exists():  # or an earlier long search has replaced the project's own
+        shutil.copytree(long, short)
     settings = {
         "tune.budget.trials": None,
         "tune.budget.seconds": options.seconds,

@@ -51,12 +51,14 @@ def table(results: Sequence[Result]) -> str:
 
 
 def _rows(results: Sequence[Result]) -> Iterator[Sequence[str]]:
-    yield "Backend", "Workload", "Budget", "Trials", "It ships", "Default, ms", "Long, ms", "Gain"
+    search = "Budget", "Trials", "It ships"
+    yield "Backend", "Workload", "Device", *search, "Default, ms", "Long, ms", "Gain"
     for result in results:
         (backend, workload), gain = result.key, result.gain
         yield (
             f"`{backend}`",
             workload,
+            result.wait["backend"]["device"],
             f"{result.seconds:.0f} s",
             str(result.trials) + f", {result.drafts} only as drafts" * bool(result.drafts),
             result.differences,

@@ -1,7 +1,6 @@
 """Builds workloads, times them beside their baselines, and updates the tables of the docs."""
 
 import argparse
-import json
 from pathlib import Path
 
 from benchmarks.waiting import building, waits
@@ -37,12 +36,9 @@ def main() -> None:
         keep(results.read(file))
     for backend, name in chosen:
         folder = building.folder_of(name, backend, options.work)
-        built_before = (folder / building.WAIT_FILE).exists()
-        if built_before:
-            wait = json.loads((folder / building.WAIT_FILE).read_bytes())
-        else:
-            wait = building.build(name, backend, options, folder)
-        result = measuring.measure(folder, wait, built_before, options)
+        earlier = building.earlier_wait(folder)
+        wait = earlier or building.build(name, backend, options, folder)
+        result = measuring.measure(folder, wait, bool(earlier), options)
         keep([result])
         print(results.tables([result]), flush=True)
 

@@ -89,6 +89,12 @@ def build(
     return wait
 
 
+def earlier_wait(folder: Path) -> Wait | None:
+    """Of a project that another run has finished."""
+    file = folder / WAIT_FILE
+    return json.loads(file.read_bytes()) if file.exists() else None
+
+
 def build_target(project: Path, target: str, overrides: dict[str, Any]) -> None:
     """Adds the target to a built project, or changes it."""
     file = project / "params.yaml"

@@ -25,10 +25,10 @@ def read(file: Path) -> list[Wait]:
 
 
 def keep(new: Iterable[Wait], file: Path = FILE) -> None:
-    """A workload's new wait replaces its old one. The manual follows the repository's file."""
+    """A new wait replaces the old one on its device. The manual follows the repository's file."""
     old = read(file) if file.exists() else []
     listed = (wait for wait in (*old, *new) if wait["workload"] in LISTED.values())
-    latest = {f"{wait['backend']['name']} {wait['workload']}": wait for wait in listed}
+    latest = {"{backend[name]} {workload} {backend[device]}".format(**w): w for w in listed}
     file.write_text(json.dumps(latest, indent=1, sort_keys=True) + "\n")
     if file.resolve() == FILE.resolve():
         manual.PAGE.write_text(page_with(manual.PAGE.read_text(), read(file)))

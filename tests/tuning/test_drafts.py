@@ -6,6 +6,8 @@ import pytest
 
 from planforge.errors import ConfigError
 from planforge.tuning import drafting
+from planforge.tuning.clock import Clock
+from planforge.tuning.trials.draft_builds import DraftBuilds
 from support import faulty
 from support.projects import Project
 
@@ -24,7 +26,7 @@ def project_with(tmp_path, rules, *overrides, compiles=True, gpus=()):
 
 
 def run_out_of_time_after_the_drafts(monkeypatch):
-    def finish(self, has_room):
+    def finish(self):
         self._loop.clock.seconds = 0
         self._loop.clock.check()
 
@@ -79,6 +81,32 @@ def test_no_drafts_are_begun_in_the_last_part_of_the_budget(tmp_path, monkeypatc
     project = project_with(tmp_path, [FASTER]).build()
     assert project.manifest["changes"] == {"prepacking": "off"}
     assert not faulty.events(tmp_path / "worker", "draft")
+
+
+def test_every_draft_is_in_the_log_when_the_time_ends_right_after_them(tmp_path, monkeypatch):
+    def promote(self, route):
+        if self._loop.trials[route].draft:
+            self._loop.clock.seconds = 0
+            self._loop.clock.check()
+
+    monkeypatch.setattr(drafting.Drafting, "promote", promote)
+    project = project_with(tmp_path, [FASTER]).build()
+    assert sum(trial["draft"] for trial in project.trials) == 3
+    assert any("only as drafts: 3." in step for step in project.manifest["next_steps"])
+
+
+def test_no_more_drafts_begin_than_leave_time_for_builds_alone(tmp_path, monkeypatch):
+    widths, measure = [], DraftBuilds.measure
+
+    def watched(self, *arguments):
+        widths.append(self.width)
+        return measure(self, *arguments)
+
+    monkeypatch.setattr(DraftBuilds, "measure", watched)
+    # Of 3,600 s, one build alone is kept. Two drafts then take 1,950 s, and three 2,600 s.
+    monkeypatch.setattr(Clock, "expected", lambda self, builds: 1300 * builds)
+    project_with(tmp_path, [FASTER]).build()
+    assert set(widths) == {2}
 
 
 @pytest.mark.extended

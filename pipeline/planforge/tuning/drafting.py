@@ -6,6 +6,7 @@ fast, but never that it is slow, and it never ships.
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 from planforge.routes.route import Route
 from planforge.search.strategy import CLEARLY_SLOWER
@@ -14,7 +15,7 @@ from planforge.tuning.trials.draft_builds import DraftBuilds
 from planforge.tuning.trials.executors import Ahead
 
 _SHARE_ALONE = 1 / 3  # of the budget, at its end
-_SLOWDOWN = 2.0  # builds in company are expected to take this many times as long
+_EACH_FURTHER = 0.5  # of a build alone, as drafts take turns on the GPU to time their kernels
 _SPARES = 2  # routes looked at for each build, as some turn out to have another's engine
 
 
@@ -23,22 +24,28 @@ class Drafting:
         self._loop, self._builds = loop, builds
         loop.takes_drafts = True
 
-    def _needs_a_build(self, route: Route) -> bool:
+    def needs_a_build(self, route: Route) -> bool:
         loop = self._loop
         is_known = route in loop.trials or loop.journal.get(loop.key(route))
         return not (is_known or route in self._builds.begun or loop.engines.find(route))
 
-    def is_too_late_for(self, route: Route) -> bool:
+    def _expected(self, count: int) -> float:
+        return self._loop.clock.expected(builds=True) * (1 + _EACH_FURTHER * (count - 1))
+
+    @property
+    def affordable(self) -> int:
+        """How many drafts could begin now, and leave time for builds alone. 0 or at least 2."""
         clock = self._loop.clock
-        kept = max(_SHARE_ALONE * (clock.seconds or 0), (1 + _SLOWDOWN) * clock.expected(True))
-        return self._needs_a_build(route) and clock.left < kept
+        spare = clock.left - max(_SHARE_ALONE * (clock.seconds or 0), self._expected(1))
+        counts = range(2, self._builds.width + 1)
+        return max((count for count in counts if self._expected(count) <= spare), default=0)
 
     def draft(self, route: Route, ahead: Ahead) -> None:
         """With the routes that will probably follow, once an engine could ship."""
-        loop, builds = self._loop, self._builds
-        if not (loop.finalists() and self._needs_a_build(route)):
+        loop, builds = self._loop, replace(self._builds, width=self.affordable)
+        if not (loop.finalists() and self.needs_a_build(route)):
             return
-        following = filter(self._needs_a_build, ahead())
+        following = filter(self.needs_a_build, ahead())
         routes = list(dict.fromkeys([route, *itertools.islice(following, _SPARES * builds.width)]))
         if len(routes) == 1:
             return
@@ -46,7 +53,8 @@ class Drafting:
         one_trial, timings = loop.clock.expected(True), builds.width * loop.clock.expected(False)
         pace, seconds = loop.pace, loop.clock.left - timings - one_trial
         too_slow_ms = CLEARLY_SLOWER * loop.fastest_ms * pace
-        for done, measured in builds.measure(routes, too_slow_ms, seconds, _SLOWDOWN * one_trial):
+        expected = self._expected(min(len(routes), builds.width))
+        for done, measured in builds.measure(routes, too_slow_ms, seconds, expected):
             loop.keep_early(done, loop.key(done), measured)
 
     def promote(self, route: Route) -> None:
@@ -55,14 +63,20 @@ class Drafting:
         if loop.trials[route].draft and loop.outcomes[route].cost < loop.fastest_ms:
             loop.attempt(route)
 
-    def finish(self, has_room: Callable[[Route], bool]) -> None:
+    def count_the_rest(self, has_room: Callable[[Route], bool]) -> None:
+        """Drafts that the strategy has not come to are trials too: they are paid for."""
+        loop = self._loop
+        for route in filter(has_room, list(loop.early)):
+            loop.attempt(route)
+
+    def finish(self) -> None:
         """Builds every draft's route alone while time lasts, the fastest accurate one first."""
         loop = self._loop
         loop.takes_drafts = False
         drafts = {
             route: (outcome.cost, outcome.latency_ms or 0)
-            for route, outcome in (loop.early | loop.outcomes).items()
-            if (measured := loop.journal.get(loop.key(route))) and measured.draft
+            for route, outcome in loop.outcomes.items()
+            if loop.trials[route].draft
         }
-        for route in filter(has_room, sorted(drafts, key=drafts.__getitem__)):
+        for route in sorted(drafts, key=drafts.__getitem__):
             loop.attempt(route)

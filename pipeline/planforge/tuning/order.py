@@ -33,9 +33,11 @@ class Order:
                 self._try_anchors()
             while not self._follow():
                 pass
-            if drafting := self._drafting:
-                self._drafting = None
-                drafting.finish(self._has_room)
+        if drafting := self._drafting:
+            self._drafting = None
+            with self._while_time_lasts():
+                drafting.count_the_rest(self._has_room)
+                drafting.finish()
                 while not self._follow():  # a draft may have misled it
                     pass
         with self._while_time_lasts():
@@ -94,15 +96,21 @@ class Order:
             batch = next(search)
             while True:
                 for position, route in enumerate(batch):
+                    if self._is_too_late_to_draft(route):
+                        return True
                     if self._has_room(route) and self._learn_for(route):
                         return False
-                    if self._drafting and self._drafting.is_too_late_for(route):
-                        return True
                     self._try(route, batch[position + 1 :])
                 if not all(route in loop.trials for route in batch):
                     break
                 batch = search.send([loop.outcomes[route] for route in batch])
         return True
+
+    def _is_too_late_to_draft(self, route: Route) -> bool:
+        drafting = self._drafting
+        if not drafting or drafting.affordable or route in self._loop.trials:
+            return False
+        return bool(self._ladders.needed_for(route)) or drafting.needs_a_build(route)
 
     def _learn_for(self, route: Route) -> bool:
         needed = [] if route in self._loop.trials else self._ladders.needed_for(route)
