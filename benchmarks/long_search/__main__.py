@@ -25,7 +25,9 @@ def main() -> None:
         results.keep(results.read(file), options.results)
     for name in map(waits.LISTED.get, options.workload if options.backend else ()):
         folder = building.folder_of(name, options.backend, options.work)
-        wait = building.earlier_wait(folder) or building.build(name, options.backend, options, folder)
+        wait = building.earlier_wait(folder) or building.build(
+            name, options.backend, options, folder
+        )
         result = measuring.measure(folder, wait, options)
         results.keep([result], options.results)
         print(results.table([result]), flush=True)

@@ -127,8 +127,9 @@ class Race:
         """In each round all run the same batches, in a new order. The search timed other ones."""
         spec, held_out = self.spec, self._set("acceptance")
         layout, objective = held_out.facts().layout, ObjectiveSettings()
+        may_pack = spec.packing is not None
         workload = workloads.workload(
-            held_out.samples, spec.signature, spec.profiles, layout, objective, _BATCHES
+            held_out.samples, spec.signature, spec.profiles, layout, objective, _BATCHES, may_pack
         )
         timers = {key: one.stage(workload.feeds) for key, one in contenders.items()}
         is_slow = verify(Path(spec.folder)).latency_ms.tuned > _SLOW_MS

@@ -14,6 +14,7 @@ from planforge.errors import PlanforgeError
 from planforge.runtime import manifest
 from planforge.runtime.self_test import self_test
 from planforge.shapes.packing import PLACES, SLOTS
+from planforge.tuning.trials import workloads
 from support import encoders, faulty, graphs
 from support.encoders import encoder, texts
 from support.manifests import schema
@@ -108,6 +109,23 @@ def test_the_first_guess_packs_only_enough_padding(tmp_path, capsys, shortest, e
     project = Project(tmp_path, encoder(), texts(80, 24, shortest=shortest))
     assert "release.interface: loader" in capsys.readouterr().out
     assert searched(project.build(TO_TUNE)) == expected
+
+
+@pytest.mark.parametrize(("interface", "is_all"), [("loader", True), ("plain", False)])
+def test_text_of_one_padded_length_is_timed_on_all_batches_if_it_may_be_packed(
+    tmp_path, monkeypatch, interface, is_all
+):
+    made, workload = [], workloads.workload
+
+    def watched(*arguments, **named):
+        made.append(workload(*arguments, **named))
+        return made[-1]
+
+    monkeypatch.setattr(workloads, "workload", watched)
+    settings = [f"release.interface={interface}", "profile.main.dims={N: 4, S: 24}"]
+    Project(tmp_path, encoder(), texts(80, 24), settings).build(TO_TUNE)
+    assert {feed["input_ids"].shape for feed in made[0].feeds} == {(4, 24)}
+    assert (len(made[0].feeds) > 2) == is_all
 
 
 @pytest.mark.extended

@@ -151,6 +151,7 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
                 gate.layout,
                 job.settings.objective,
                 job.settings.timing.batches,
+                may_pack=target.interface == "loader",
             )
             ladders = calibration.ladders
             target, notes = offer_narrowing(target, model.signature, workload)

@@ -9,7 +9,7 @@ class TimingSettings:
     warmup_seconds: float = 0.2
     """How long the engine runs before that."""
     batches: int = 48
-    """The most batches of real samples to cycle through, if their shapes differ."""
+    """The most batches to cycle through, if they differ in shape or in padding that is skipped."""
 
 
 @dataclass(frozen=True)

@@ -80,8 +80,12 @@ def workload(
     layout: Layout,
     objective: ObjectiveSettings,
     most: int,
+    may_pack: bool,
 ) -> Workload:
-    """The samples are in shuffled order, so the cost of changing shape is part of every timing."""
+    """The samples are in shuffled order, so the cost of changing shape is part of every timing.
+
+    A packed engine's time depends on a batch's tokens, even where all batches have one shape.
+    """
     from_host = objective.inputs == "host"
     if objective.mix:
         feeds = [
@@ -92,10 +96,11 @@ def workload(
         ]
         weights = [entry.weight for entry in objective.mix]
         return Workload(feeds, weights, objective.metric, True, from_host)
-    feeds, shapes = [], set()
+    feeds, sizes = [], set()
     for batch in itertools.islice(batching.batches(samples, profiles, layout, full=True), most):
-        shapes.add(tuple(array.shape for array in batch.feed.values()))
-        if len(shapes) > 1 or len(feeds) < _SAME_SHAPE_BATCHES:
+        tokens = np.count_nonzero(batch.feed[layout.mask]) if may_pack and layout.mask else None
+        sizes.add((tokens, *(array.shape for array in batch.feed.values())))
+        if len(sizes) > 1 or len(feeds) < _SAME_SHAPE_BATCHES:
             feeds.append(batch.feed)
     return Workload(feeds, [1.0] * len(feeds), objective.metric, from_host=from_host)
 
