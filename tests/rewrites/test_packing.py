@@ -274,3 +274,69 @@ def test_a_row_without_tokens_pools_to_zero_as_in_the_model(tmp_path, mask):
     slots = Packer(packing, False).pack(feed[packing.mask], 20)
     found = graphs.run(packed / "model.onnx", feed | slots)
     np.testing.assert_allclose(found["y"], graphs.run(proto, feed)["y"], atol=1e-4)
+
+
+def test_a_row_without_tokens_pools_to_zero_beside_an_output_for_its_first_token(tmp_path):
+    head = """wide_mask = Unsqueeze(real, at2)  counted = Mul(h2, wide_mask)
+        y = ReduceSum<keepdims=0>(counted, at1)  first = Gather<axis=1>(h2, nil)"""
+    proto = encoder(head=f"{head}  z = Tanh(first)", also="z")
+    feed = texts(4, 20)
+    feed["attention_mask"][2] = 0
+    assert not packed_run(tmp_path, proto)(feed)[2].any()
+
+
+_FIRST = "picked = Gather<axis=1>(h2, nil)  logits = MatMul(picked, w_head)"
+_HIDING = {
+    "threshold": "top = Mul(penalty, penalty)  over = Greater(SHOWN, top)  y = Cast<to=1>(over)",
+    "large value": "large = Cast<to=1>(window)  huge = Pow(large, large)  y = Add(SHOWN, huge)",
+    "weighed after": """limit = Mul(penalty, penalty)  over = Greater(SHOWN, limit)
+        flags = Cast<to=1>(over)  whole_mask = ReduceMax(real)  y = Mul(flags, whole_mask)""",
+}
+
+
+@pytest.mark.parametrize("hiding", _HIDING.values(), ids=_HIDING)
+def test_a_head_that_hides_what_it_reads_is_seen_through(tmp_path, hiding):
+    head = f"{_FIRST}  {hiding.replace('SHOWN', 'logits')}"
+    assert examined(tmp_path / "first", encoder(head=head)).kept == (0,)
+    unmasked = f"mean = ReduceMean<axes=[1], keepdims=0>(h2)  {hiding.replace('SHOWN', 'mean')}"
+    for name, proto in {
+        "mean": encoder(head=unmasked),
+        "count": encoder(
+            head=hiding.replace("SHOWN", "h2").replace(" y =", " each =")
+            + "  y = ReduceSum<keepdims=0>(each, at1)"
+        ),
+    }.items():
+        with pytest.raises(Declined, match="depends on the padding"):
+            examined(tmp_path / name, proto)
+
+
+def test_a_mask_that_leaks_is_seen_behind_a_threshold_on_each_token(tmp_path):
+    head = "limit = Mul(window_f, window_f)  over = Greater(h2, limit)  y = Cast<to=1>(over)"
+    head = f"window_f = Cast<to=1>(window)  {head}"
+    assert examined(tmp_path / "tight", encoder(head=head, has_tokens=True)).outputs == ("y",)
+    with pytest.raises(Declined, match="depends on the padding"):
+        examined(tmp_path / "leaky", encoder(head=head, has_tokens=True, penalty=-3.0))
+
+
+_SHIFTED = """wide_mask = Unsqueeze(real, at2)  pads = Sub(one, wide_mask)
+    shift = Mul(pads, penalty)  shifted = Add(h2, shift)"""
+
+
+@pytest.mark.parametrize("penalty", [None, -1e4])
+@pytest.mark.parametrize(
+    "head",
+    [
+        f"{_SHIFTED}  y = ReduceMax<axes=[1], keepdims=0>(shifted)",
+        f"""logits = MatMul(h2, w_head)  {_SHIFTED.replace("h2", "logits")}
+        shares = Softmax<axis=1>(shifted)  weighed = Mul(h2, shares)
+        y = ReduceSum<keepdims=0>(weighed, at1)""",
+        """turned = Transpose<perm=[0,2,1]>(h2)  wide_mask = Unsqueeze(real, at2)
+        sums = MatMul(turned, wide_mask)  y = Squeeze(sums, at2)""",
+    ],
+    ids=["maximum", "softmax", "product"],
+)
+def test_each_kind_of_masked_pooling_is_packed_exactly(tmp_path, head, penalty):
+    proto = encoder(head=head, penalty=penalty)
+    run = packed_run(tmp_path, proto)
+    for feed in (texts(8, 40), texts(8, 40, side="left")):
+        encoders.assert_close(run(feed), graphs.run(proto, feed)["y"], feed)

@@ -89,14 +89,19 @@ def encoder(
     penalty=None,
     between="next# = Identity(norm#)",
     has_tokens=False,
+    also=None,
 ):
-    """Two layers. `head` may also be the text of one, and `between` follows each layer."""
+    """Two layers. `head` may also be the text of one, and `between` follows each layer.
+
+    `also` names a second output, of one vector for each text.
+    """
     make_mask, apply_mask = MASKS[mask]
     output = (
         f"{dims},{WIDTH}" if has_tokens or head == "tokens" else f"{dims.split(',')[0]},{WIDTH}"
     )
+    outputs = f"float[{output}] y" + f", float[N,{WIDTH}] {also}" * bool(also)
     proto = model(
-        f"""g (int64[{dims}] input_ids, int64[{dims}] attention_mask) => (float[{output}] y) {{
+        f"""g (int64[{dims}] input_ids, int64[{dims}] attention_mask) => ({outputs}) {{
             sizes = Shape(input_ids)  length = Gather(sizes, unit)
             by_head = Concat<axis=0>(sizes, head_sizes)  whole = Concat<axis=0>(sizes, width)
             real = Cast<to=1>(attention_mask)  words = Gather(vocabulary, input_ids)

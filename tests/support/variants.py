@@ -27,6 +27,7 @@ CPU = BACKENDS["ort_cpu"].dialect
 
 
 def exported(folder, proto, **settings):
+    folder.mkdir(exist_ok=True)
     onnx.save(proto, folder / "source.onnx")
     destination = Export(folder / "export")
     export(ModelSettings(path=str(folder / "source.onnx"), **settings), Path, destination)

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import jsonschema
+import numpy as np
 import onnx
 import pytest
 
@@ -53,6 +54,26 @@ def test_lengths_that_are_rounded_up_do_not_show(packed, monkeypatch):
         found = engine.run(feed)["y"]
     encoders.assert_close(found, graphs.run(encoder(head="tokens"), feed)["y"], feed)
     assert found.flags.c_contiguous
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_value_that_would_spoil_the_other_sequences_is_refused(tmp_path, bad):
+    proto = encoder(head="mean")
+    lookup = next(node for node in proto.graph.node if list(node.output) == ["h0"])
+    lookup.op_type = "Sum"
+    lookup.input.append("features")
+    dims = ["N", "S", encoders.WIDTH]
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("features", 1, dims))
+
+    def feed(count):
+        return texts(count, 24) | {"features": graphs.normal(count, 24, encoders.WIDTH)}
+
+    project, batch = Project(tmp_path, proto, feed(80), [FORCED]).build(), feed(4)
+    with planforge.load(project.release) as engine:
+        encoders.assert_close(engine.run(batch)["y"], graphs.run(proto, batch)["y"], batch)
+        batch["features"][2, 0, 0] = bad
+        with pytest.raises(PlanforgeError, match="'features' holds NaN or infinity"):
+            engine.run(batch)
 
 
 def test_a_timed_call_packs(packed, monkeypatch):

@@ -23,6 +23,8 @@ class PackedSession(Session):
         super().__init__(spec)
         self._packing, self._engine = packing, engine
         self._packer = Packer(packing, engine.prefers_few_shapes)
+        others = (one for one in spec.signature.inputs if one.name != packing.mask)
+        self._floats = [one.name for one in others if "float" in one.dtype]
         self.fork_problem = engine.fork_problem
 
     def stage(
@@ -60,6 +62,12 @@ class PackedSession(Session):
                 raise PlanforgeError(
                     f"input {name!r} has shape {format_shape(feed[name].shape)}, but {mask_name!r} "
                     f"has {format_shape(mask.shape)}. Pad both to the same length."
+                )
+        for name in self._floats:
+            if not np.isfinite(self._engine.on_host(feed[name])).all():
+                raise PlanforgeError(
+                    f"input {name!r} holds NaN or infinity, which would spread to the other "
+                    "sequences of a packed row. Pass finite values, or build with pack_tokens=off."
                 )
         length = mask.shape[1]
         if self._packing.one_length:  # it has no output for each token, which would grow too

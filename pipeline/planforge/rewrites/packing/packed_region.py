@@ -35,7 +35,7 @@ def region(model: ir.Model, mask: ir.Value, axes: TokenAxes) -> list[ir.Node]:
     attending = {node for node in graph if axes.attends(node)}
     if not attending:
         raise Declined("no self-attention was found in it")
-    needed, mixed = _ancestors(attending), _descendants(attending)
+    needed, mixed = ancestors(attending), descendants(attending)
     data, inside = set(queries.data_nodes(model)), set[ir.Node]()
     chosen = choices(model, mask, mixed)
     _check_head([node for node in graph if node in mixed and node not in needed], chosen, axes)
@@ -81,7 +81,7 @@ def _check_head(head: list[ir.Node], chosen: set[ir.Value], axes: TokenAxes) -> 
         steered.update(node.outputs)
 
 
-def _ancestors(nodes: set[ir.Node]) -> set[ir.Node]:
+def ancestors(nodes: set[ir.Node]) -> set[ir.Node]:
     found, pending = set(nodes), list(nodes)
     while pending:
         for source in pending.pop().predecessors():
@@ -91,7 +91,7 @@ def _ancestors(nodes: set[ir.Node]) -> set[ir.Node]:
     return found
 
 
-def _descendants(nodes: set[ir.Node]) -> set[ir.Node]:
+def descendants(nodes: set[ir.Node]) -> set[ir.Node]:
     found, pending = set(nodes), list(nodes)
     while pending:
         readers = {reader for value in pending.pop().outputs for reader in queries.consumers(value)}

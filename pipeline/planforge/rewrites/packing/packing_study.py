@@ -7,32 +7,29 @@ hides the padding, and that the head does not read it.
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from planforge.backends.local_tools import PlainSession
-from planforge.backends.packer import Packer, extended
 from planforge.backends.protocol import ONNX_FILE, Refused
 from planforge.data.formats.synthetic import feed_at
 from planforge.graph import files, interface, queries
 from planforge.graph.edit import Editor
-from planforge.io.frames import Array, Arrays
+from planforge.io.frames import Arrays
 from planforge.rewrites.packing import packed_graph
+from planforge.rewrites.packing.head_trace import HeadTrace
+from planforge.rewrites.packing.packed_comparison import Case, Comparison, Run
 from planforge.rewrites.packing.packed_region import Declined, find_mask
-from planforge.rewrites.packing.token_axes import Observation
+from planforge.rewrites.packing.token_axes import Observation, TokenAxes
 from planforge.shapes.packing import PLACES, SLOTS, Packing
 from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature, TensorSpec
 
 _SIZES = ((5, 11), (7, 13))  # primes, so that no other size is a multiple by chance
 _LONG_ROWS, _OTHER_SIZE = 3, 2
-_TOLERANCE = 1e-4  # of an output's largest value
-_Run = Callable[[Arrays], Arrays]
-_Case = tuple[Arrays, Arrays]  # a feed, and the model's own outputs
 
 
 @dataclass(frozen=True)
@@ -52,19 +49,24 @@ def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
     emptied = feeds[0] | {mask: feeds[0][mask].copy()}
     emptied[mask][1] = 0
     try:
-        observations, expected = _observe(model, mask, [*feeds, emptied])
-        observations, of_emptied = observations[:-1], expected.pop()
-        outputs = tuple(
-            spec.name
-            for spec in signature.outputs
-            if all(o.shapes[spec.name][:2] == (o.batch, o.length) for o in observations)
+        observations = _observe(model, mask, feeds)
+        per_token = frozenset(
+            name
+            for name in observations[0].shapes
+            if all(o.shapes[name][:2] == (o.batch, o.length) for o in observations)
         )
-        packing, packed = Packing(mask, inputs, outputs), model.clone()
-        packed_graph.pack(Editor(packed), packing, observations)
-        with _opened(packed) as run:
-            cases = list(zip(feeds, expected, strict=True))
-            packing = _settle(packing, run, cases[: len(_SIZES)], cases[len(_SIZES) :])
-            takes_empty = _takes_empty(packing, run, emptied, of_emptied)
+        outputs = tuple(spec.name for spec in signature.outputs)
+        packing = Packing(mask, inputs, tuple(name for name in outputs if name in per_token))
+        axes = TokenAxes(model, [name for name in inputs if name != mask], observations)
+        trace = HeadTrace(model, find_mask(model), axes)
+        shown = _showing(model, trace.compared)
+        with _opened(shown) as run:
+            *cases, of_emptied = ((feed, run(feed)) for feed in (*feeds, emptied))
+        packed_graph.pack(Editor(shown), packing, observations)
+        with _opened(shown) as run:
+            comparison = Comparison(run, outputs, per_token, trace)
+            packing = _settle(packing, comparison, cases[: len(_SIZES)], cases[len(_SIZES) :])
+            takes_empty = comparison.takes_empty(packing, of_emptied)
             return Study(replace(packing, takes_empty=takes_empty), observations)
     except Refused as error:
         raise Declined(f"it does not run on generated inputs: {error}") from None
@@ -122,15 +124,13 @@ def _long_feed(signature: Signature, mask: str, inputs: tuple[str, ...], length:
 
 
 @contextlib.contextmanager
-def _opened(model: ir.Model) -> Iterator[_Run]:
+def _opened(model: ir.Model) -> Iterator[Run]:
     with tempfile.TemporaryDirectory() as scratch:
         files.save(model, Path(scratch))
         yield PlainSession(Path(scratch) / ONNX_FILE).run
 
 
-def _observe(
-    model: ir.Model, mask: str, feeds: list[Arrays]
-) -> tuple[tuple[Observation, ...], list[Arrays]]:
+def _observe(model: ir.Model, mask: str, feeds: list[Arrays]) -> tuple[Observation, ...]:
     editor, names = Editor(model.clone()), dict[str, str]()
     graph = editor.model.graph
     for value in [*graph.inputs, *(value for node in graph for value in node.outputs)]:
@@ -141,60 +141,32 @@ def _observe(
             names[queries.name_of(node.outputs[0])] = value.name
     with _opened(editor.model) as run:
         results = [run(feed) for feed in feeds]
-    shapes = [{name: tuple(r.pop(own).tolist()) for own, name in names.items()} for r in results]
-    return tuple(Observation(*seen[mask], seen) for seen in shapes), results  # type: ignore
+    shapes = [{name: tuple(r[own].tolist()) for own, name in names.items()} for r in results]
+    return tuple(Observation(*seen[mask], seen) for seen in shapes)  # type: ignore
 
 
-def _settle(packing: Packing, run: _Run, short: list[_Case], long: list[_Case]) -> Packing:
+def _showing(model: ir.Model, names: Collection[str]) -> ir.Model:
+    """A copy with these tensors as further outputs."""
+    copy = model.clone()
+    results = (value for node in copy.graph for value in node.outputs if value.name in names)
+    copy.graph.outputs.extend([value for value in results if not value.is_graph_output()])
+    return copy
+
+
+def _settle(
+    packing: Packing, comparison: Comparison, short: list[Case], long: list[Case]
+) -> Packing:
     """Finds which padding the head reads, and whether it minds more."""
+    differing = comparison.differing
     for kept in ((), (0,), (-1,), (0, -1)):
-        if output := _differing(attempt := replace(packing, kept=kept), run, short):
+        if output := differing(attempt := replace(packing, kept=kept), short):
             continue
-        if output := _differing(attempt, run, long):
-            if kept != (0,) or _differing(attempt, run, long, right_padded=True):
+        if output := differing(attempt, [*short, *long]):
+            if kept != (0,) or differing(attempt, [*short, *long], rows=lambda real: real[:, 0]):
                 continue
             attempt = replace(attempt, needs_first=True)
         with contextlib.suppress(Refused):  # the length is fixed
-            more = _differing(replace(attempt, needs_first=False), run, short, extra=3)
+            more = differing(replace(attempt, needs_first=False), short, extra=3)
             return replace(attempt, extendable=more is None)
         return attempt
     raise Declined(f"its output {output!r} depends on the padding")
-
-
-def _differing(
-    packing: Packing, run: _Run, cases: list[_Case], extra: int = 0, right_padded: bool = False
-) -> str | None:
-    """The first such output. `right_padded` compares only the rows that start with a token."""
-    for feed, wanted in cases:
-        real = feed[packing.mask] != 0
-        length, rows = real.shape[1] + extra, real[:, 0]
-        longer = {name: extended(feed[name], length) for name in packing.inputs}
-        found = run(feed | longer | Packer(packing, False).pack(feed[packing.mask], length))
-        for name, theirs in wanted.items():
-            ours = found[name]
-            if name in packing.outputs and ours.shape[:2] == (len(real), length):
-                ours, theirs = ours[:, : real.shape[1]][real], theirs[real]
-            elif right_padded and ours.shape[:1] == theirs.shape[:1] == rows.shape:
-                ours, theirs = ours[rows], theirs[rows]
-            if not _same(ours, theirs):
-                return name
-    return None
-
-
-def _takes_empty(packing: Packing, run: _Run, feed: Arrays, expected: Arrays) -> bool:
-    """As where masked pooling makes a row without tokens zero."""
-    mask = feed[packing.mask]
-    compared = (mask != 0) | ~mask.any(axis=1, keepdims=True)
-    packer = Packer(replace(packing, takes_empty=True, needs_first=False), False)
-    found = run(feed | packer.pack(mask, mask.shape[1]))
-    parts = {name: compared if name in packing.outputs else ... for name in expected}
-    return all(_same(found[name][part], expected[name][part]) for name, part in parts.items())
-
-
-def _same(ours: Array, theirs: Array) -> bool:
-    if ours.shape != theirs.shape or theirs.dtype.kind != "f":
-        return np.array_equal(ours, theirs)
-    sizes = np.abs(theirs[np.isfinite(theirs)])
-    # A value that only marks something as masked must not set the scale for the others.
-    scale = sizes[sizes < 1e4].max(initial=0)
-    return np.allclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE * scale)

@@ -78,6 +78,10 @@ class TokenAxes:
             return tuple(value.const_value.shape.numpy())
         return self._first.shapes[queries.name_of(value)]
 
+    def was_seen(self, value: ir.Value) -> bool:
+        """Only tensors were: no sequences, and no outputs that are left out."""
+        return value.name in self._first.shapes
+
     def attends(self, node: ir.Node) -> bool:
         """Whether this is the product of attention's weights and values."""
         is_product = queries.op(node) == "MatMul" and node.outputs[0] in self.of
