@@ -12,7 +12,7 @@ from planforge.errors import PlanforgeError
 from planforge.graph.reference import Reference
 from planforge.shapes.profile import tightest
 from planforge.shapes.settings import DimRange, ProfileSettings, resolve_profiles
-from support import graphs
+from support import encoders, graphs
 from support.variants import Calibrated
 
 
@@ -60,6 +60,25 @@ def encoder(tmp_path_factory):
 
 def profiles_of(calibrated, **dims):
     return resolve_profiles({"main": ProfileSettings(dims=dims)}, calibrated.facts.signature)
+
+
+def test_a_count_that_reads_padding_only_when_there_is_much_is_computed_again(tmp_path):
+    proto = graphs.model(
+        """g (int64[N,L] input_ids, int64[N,L] attention_mask) => (int64[N] y) {
+            pads = Sub(one, attention_mask)  count = ReduceSum<keepdims=0>(pads, axis)
+            many = Div(count, twenty)  words = ReduceMax<axes=[1], keepdims=0>(input_ids)
+            y = Add(many, words)
+        }""",
+        one=1,
+        twenty=20,
+        axis=[1],
+    )
+    model = Calibrated(tmp_path, proto, encoders.texts(40, 8))
+    layout, reference = model.samples.facts().layout, Reference(model.export.runnable)
+    assert layout.composable
+    for batch in batching.batches(model.samples.samples, profiles_of(model, N=4, L=64), layout):
+        expected = batching.with_expected(batch, reference).expected
+        np.testing.assert_array_equal(expected["y"], graphs.run(proto, batch.feed)["y"])
 
 
 def test_stored_references_serve_padded_batches(encoder):

@@ -49,7 +49,10 @@ def stack(samples: Sequence[Sample], layout: Layout, size: int = 0, length: int 
         arrays = [member.feed[name] for member in members]
         feed[name] = join(arrays, name in layout.padded, first.pad_values.get(name, 0))
     expected: Arrays = {}
-    for name in first.expected if layout.composable else ():
+    are_stale = layout.may_read_padding and any(
+        member.feed[str(layout.mask)].shape[1] < length for member in members
+    )
+    for name in first.expected if layout.composable and not are_stale else ():
         arrays, padded = [m.expected[name] for m in members], name in layout.sequence_outputs
         if not arrays[0].ndim or len({a.shape[2 if padded else 0 :] for a in arrays}) > 1:
             expected.clear()

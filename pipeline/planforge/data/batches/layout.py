@@ -20,6 +20,8 @@ class Layout:
     sequence_outputs: tuple[str, ...] = ()  # the outputs that hold padding where the mask is 0
     # Stacking and padding leave a sample's outputs as they are, so stored ones serve any batch.
     composable: bool = False
+    # An output is a label or a count, which hides on most samples that padding changes it.
+    may_read_padding: bool = False
     named: bool = False  # the user named the mask
 
     def real_part(self, output: str, values: Array, feed: Arrays, row: int) -> Array:

@@ -47,7 +47,12 @@ def probe(
         ours, theirs = (real_values(name, a, together, layout) for a in (composed[name], actual))
         return bool(np.abs(ours - theirs).max(initial=0) <= 1e-4 * np.abs(theirs).max(initial=0))
 
-    return replace(layout, composable=all(same(n, a) for n, a in together.expected.items()))
+    outputs = together.expected
+    return replace(
+        layout,
+        composable=all(same(name, array) for name, array in outputs.items()),
+        may_read_padding=bool(layout.mask) and any(a.dtype.kind in "biu" for a in outputs.values()),
+    )
 
 
 def real_values(name: str, values: Array, sample: Sample, layout: Layout) -> Array:
