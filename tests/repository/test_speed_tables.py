@@ -56,7 +56,8 @@ def test_an_earlier_versions_row_stays_apart_until_it_is_measured_again(tmp_path
 
 
 def test_a_wait_replaces_the_one_under_its_short_name(tmp_path):
-    file, wait = tmp_path / "results.json", {"backend": {"name": "tensorrt"}, "trials": 1}
+    file = tmp_path / "results.json"
+    wait = {"backend": {"name": "tensorrt", "device": "H100"}, "trials": 1}
     file.write_text(json.dumps({"tensorrt vit": wait | {"workload": "vit"}}))
     waits.keep([wait | {"workload": name, "trials": 2} for name in ("vit-b32", "detr")], file)
     assert [(one["workload"], one["trials"]) for one in waits.read(file)] == [("vit-b32", 2)]

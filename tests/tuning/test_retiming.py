@@ -22,7 +22,7 @@ def workload(feeds, metric="median", is_mix=False):
 )
 def test_slow_engines_get_fewer_feeds_a_round_but_all_in_the_end(feeds, slowest_ms, in_a_round):
     plan = RoundPlan(workload(feeds), TimingSettings(), slowest_ms)
-    rounds = [plan.feeds(turn) for turn in range(ROUNDS)]
+    rounds = [plan.feeds(turn) for turn in range(plan.rounds)]
     assert {len(one) for one in rounds} == {in_a_round}
     assert set().union(*rounds) == set(range(feeds))
 
@@ -32,7 +32,7 @@ def test_a_tail_or_a_mix_needs_every_feed_in_every_round(whole):
     assert RoundPlan(whole, TimingSettings(), 1300).feeds(3) == list(range(7))
 
 
-@pytest.mark.parametrize(("metric", "calls"), [("median", 7 + ROUNDS), ("p95", 7 + 7 * 8)])
+@pytest.mark.parametrize(("metric", "calls"), [("median", 7 + 8), ("p95", 7 + 7 * 8)])
 def test_the_budget_keeps_back_what_slow_finalists_will_take(metric, calls):
     clock = Clock(1000, TimingSettings(), is_binding=True)
     trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=2000)
@@ -68,6 +68,13 @@ def test_a_round_of_a_tiny_engine_ends_after_enough_calls():
 )
 def test_long_rounds_of_every_feed_are_few(metric, latency_ms, is_alone, rounds):
     assert RoundPlan(workload(30, metric), TimingSettings(), latency_ms, is_alone).rounds == rounds
+
+
+@pytest.mark.parametrize(
+    ("feeds", "latency_ms", "rounds"), [(2, 200, ROUNDS), (2, 1100, 8), (48, 1100, 16)]
+)
+def test_rounds_of_long_calls_are_few(feeds, latency_ms, rounds):
+    assert RoundPlan(workload(feeds), TimingSettings(), latency_ms).rounds == rounds
 
 
 def test_a_spent_budget_knows_what_would_have_been_enough():

@@ -78,7 +78,9 @@ def test_a_finalist_that_fails_validation_gives_way_to_the_next(tmp_path):
     assert project.manifest["route"]["spinning"] == "on"
     assert rejected[0]["route"]["spinning"] == "off"
     assert "main.max" in rejected[0]["reason"]
-    assert "`spinning=off` was 2.0x as fast, but failed" in project.manifest["next_steps"][0]
+    step = project.manifest["next_steps"][0]
+    assert "`spinning=off` was 2.0x as fast as this release, but failed" in step
+    assert "only at the profiles' corners, first at main.max: x [" in step
 
 
 @pytest.mark.parametrize(

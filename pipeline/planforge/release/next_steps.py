@@ -25,9 +25,10 @@ def next_steps(
             "Once the GPU is free, run `dvc repro --force --downstream tune`."
         )
     if key := shortlist.spent_budget:
+        # What the next trial needs is a guess from the earlier ones, which may be far faster.
         needs = shortlist.seconds_for_more
-        least = f", to {math.ceil(needs)} at the least" if needs else ""
-        yield f"The budget ended the search after trial {len(trials)}. Raise {key} to go on{least}."
+        hint = f": try {10 * math.ceil(2 * needs / 10)}" if needs else ""
+        yield f"The budget ended the search after trial {len(trials)}. Raise {key} to go on{hint}."
     if drafts := sum(trial.draft for trial in trials):
         yield (
             f"Routes that were built only as drafts: {drafts}. A draft is built beside others and "
@@ -64,14 +65,13 @@ def unproven_gates(gates: Sequence[GateResult]) -> Iterator[str]:
 
 
 def _failed_validation(shortlist: Shortlist, verdict: Verdict) -> Iterator[str]:
-    rejected = [rejection.route for rejection in verdict.rejected]
-    for finalist in [one for one in shortlist.finalists if one.route in rejected][:1]:
+    for finalist in shortlist.finalists[: min(len(verdict.rejected), 1)]:
         if (gain := verdict.winner.latency_ms / finalist.latency_ms) >= _WORTH_A_WORD:
+            corners = f"{verdict.corner_advice} " * bool(verdict.corner_advice)
             yield (
-                f"`{Route(finalist.changes)!r}` was {gain:.1f}x as fast, but failed validation. If "
-                "it failed at a profile's corner that you never use, narrow the profile. If its "
-                "error is acceptable, raise that check's limit; your own `relative` check "
-                "replaces the drifts."
+                f"`{Route(finalist.changes)!r}` was {gain:.1f}x as fast as this release, but "
+                f"failed validation. {corners}If its error is acceptable, raise that check's "
+                "limit; your own `relative` check replaces the drifts."
             )
 
 
@@ -94,9 +94,9 @@ def _near_miss(verdict: Verdict, trials: Sequence[Trial]) -> Iterator[str]:
         fix = "If that is acceptable, lower the limit."
     if is_narrow or gate.check == "relative":
         yield (
-            f"`{Route(trial.changes or {})!r}` was {own / (trial.latency_ms or own):.1f}x as fast, "
-            f"but the {wording.gate_name(gate)} on {gate.output!r} was {gate.value:.3g}, and the "
-            f"limit is {gate.limit:.3g}. {fix}"
+            f"`{Route(trial.changes or {})!r}` was {own / (trial.latency_ms or own):.1f}x as fast "
+            f"as this release, but the {wording.gate_name(gate)} on {gate.output!r} was "
+            f"{gate.value:.3g}, and the limit is {gate.limit:.3g}. {fix}"
         )
 
 

@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterable, Mapping
 
 from planforge.accuracy.verdicts import UNPROVEN
+from planforge.data.sample import Sample
 from planforge.precision.sensitivity.ladder import Group, Ladder
 from planforge.runtime.manifest import GateResult
+from planforge.shapes.signature import format_shape
 
 _LOOSEN = "allow a higher precision, or loosen the gate if that loss is acceptable."
 _FP32 = (
@@ -38,6 +40,18 @@ def fix_for(
     ]
     lines = "\n".join(("pin:", "  fp32:", *worst, *kept))
     return f"Fix: add these lines to conf/precision/{precision}.yaml. Or {_LOOSEN}\n{lines}"
+
+
+def for_corners(results: Iterable[GateResult], corners: Mapping[str, Sample]) -> str:
+    """Empty unless the route failed only at corners, which a narrower profile would not have."""
+    places = list(dict.fromkeys(result.on for result in results if not result.passed))
+    if not places or not corners.keys() >= set(places):
+        return ""
+    shapes = ", ".join(f"{n} {format_shape(a.shape)}" for n, a in corners[places[0]].feed.items())
+    return (
+        f"It failed only at the profiles' corners, first at {places[0]}: {shapes}. If you never "
+        "send such inputs, narrow the ranges in conf/profile/."
+    )
 
 
 def _whatever_the_precision(failed: list[GateResult]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from planforge.accuracy import sample_counts
 from planforge.io import digests, records
-from planforge.precision.registry import FLOATS
+from planforge.precision.registry import FLOATS, PRECISIONS
 from planforge.precision.sensitivity import group_errors
 from planforge.precision.sensitivity.ladder import Ladder
 from planforge.precision.sensitivity.simulation import Simulator, simulator
@@ -29,7 +29,7 @@ class LazyLadders:
         self._first_rungs: dict[str, int] = {}  # of the precisions that have been screened
         self._left_out: set[str] = set()
         self._likeliest = "fp16"
-        self.notes: list[str] = []  # why
+        self.notes: list[str] = []  # on those of them that the user may want to try
         self.widest = self.space = self._resolve()
         self._brief, self._is_auto = self.space.brief and is_auto, is_auto
         # Where knobs are dealt at random, the space must not change on the way.
@@ -49,7 +49,8 @@ class LazyLadders:
             packs = self.space.first_guess.get(packing.KNOB) == "on"
             outlook = slow_precisions.find(self._context, self._precisions, packs)
             for precision, why in outlook.slow.items():
-                self._leave_out(precision, f"{why}. `space=thorough` tries it")
+                may_pay = PRECISIONS[precision].needs_scales
+                self._leave_out(precision, f"{why}. `space=thorough` tries it", may_pay)
             self._likeliest = outlook.likeliest
             self.space = self._resolve()
 
@@ -62,11 +63,12 @@ class LazyLadders:
     def _precisions(self) -> list[str]:
         return [p for p in self.space.axes["precision"].values if p in self._ladders]
 
-    def _leave_out(self, precision: str, why: str) -> None:
+    def _leave_out(self, precision: str, why: str, may_pay: bool = True) -> None:
         self._left_out.add(precision)
-        why = why.replace(f"{precision} needs", "it needs")
-        self.notes.append(f"{precision} is not built: {why}")
-        self._context.job.progress.note(self.notes[-1])
+        note = f"{precision} is not built: {why.replace(f'{precision} needs', 'it needs')}"
+        self._context.job.progress.note(note)
+        if may_pay:
+            self.notes.append(note)
 
     def _unscreened(self, precision: str) -> bool:
         """Where builds are slow, simulation goes first. FP16 nearly always passes, so not there."""

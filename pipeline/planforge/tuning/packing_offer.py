@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from planforge import progress
 from planforge.backends.packer import Packer
 from planforge.graph import files
 from planforge.graph.metadata import Export
@@ -44,7 +45,8 @@ def offer(
     if target.interface == "plain" and not could_pay:
         return PackingOffer(target)
     try:
-        study = PackTokens(dialect=dialect).examine(files.load(export.graph), profiles)
+        with progress.step("checking that packing changes no result"):
+            study = PackTokens(dialect=dialect).examine(files.load(export.graph), profiles)
         firsts = (feed[study.packing.mask][:, 0] for feed in work.feeds)
         if study.packing.needs_first and not all(first.all() for first in firsts):
             raise Declined("its head reads position 0, which is padding in the samples")

@@ -5,6 +5,7 @@ The search's own timings picked the finalists, so they flatter them. Only these 
 
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,11 +51,12 @@ class RoundPlan:
 
     @property
     def rounds(self) -> int:
-        """Fewer if each must run every feed, and that takes long."""
-        count = len(self.workload.feeds)
-        if len(self.feeds(0)) < count or count * self.slowest_ms < 1000 * self.timing.seconds:
+        """Fewer if even the shortest possible round takes long, but enough to run every feed."""
+        count, each = len(self.workload.feeds), len(self.feeds(0))
+        least_calls = count if each == count else 1
+        if least_calls * self.slowest_ms < 1000 * self.timing.seconds:
             return ROUNDS
-        return _ROUNDS_ALONE if self.is_alone else _FEW_ROUNDS
+        return max(_ROUNDS_ALONE if self.is_alone else _FEW_ROUNDS, math.ceil(count / each))
 
     def feeds(self, turn: int) -> list[int]:
         return self.workload.part(turn, self._long_ms / self.slowest_ms)
@@ -105,7 +107,8 @@ def in_turns(
     def measure(group: Sequence[Route], turns: range) -> dict[Route, list[T]]:
         with contextlib.ExitStack() as stack:
             load, spec = runner.worker.load, runner.engines.spec
-            timers = {r: start(r, stack.enter_context(load(spec(r)))) for r in group}
+            loading = progress.track(group, "loading the finalists", len(group))
+            timers = {r: start(r, stack.enter_context(load(spec(r)))) for r in loading}
             if not shown.done:  # or loading would be taken for the pace of the rounds
                 shown.start = time.monotonic()
 

@@ -94,8 +94,9 @@ class Validation:
                     provenance = {
                         "acceptance": {"sha256": data.sha256, "samples": data.samples}
                     } | noise_record(self.export, finalist)
+                    hint = advice.for_corners(attempts[0], derived) if attempts else ""
                     return Verdict(
-                        finalist, tuple(results), tuple(rejected), data.random, provenance
+                        finalist, tuple(results), tuple(rejected), data.random, provenance, hint
                     )
                 self.note(f"`{Route(finalist.changes)!r}` failed validation: {reason}")
                 rejected.append(Rejection(finalist.route, reason))
@@ -113,6 +114,8 @@ class Validation:
             fix = fix.replace("Fix:", f"Fix: raise {shortlist.spent_budget}, as {cause}.\nOr:", 1)
         if too_slow == len(rejected):
             fix = "Fix: raise the limit, or build again when nothing else uses the machine."
+        if hint := advice.for_corners(attempts[closest], derived):
+            fix = f"{hint}\n{fix}"
         raise PlanforgeError(
             "no finalist passed validation, so nothing is released. The closest miss was "
             f"`{Route(finalist.changes)!r}`: {rejected[closest].reason}.\n{fix}"

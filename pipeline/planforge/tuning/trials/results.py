@@ -109,3 +109,4 @@ class Verdict:
     rejected: tuple[Rejection, ...]
     random_data: bool
     provenance: dict[str, Any]
+    corner_advice: str = ""  # on the first that was rejected
