@@ -310,6 +310,35 @@ def test_a_head_that_hides_what_it_reads_is_seen_through(tmp_path, hiding):
             examined(tmp_path / name, proto)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "y = Where(is_long, unsafe, mean)",
+        "gate = Cast<to=1>(is_long)  extra = Mul(gate, unsafe)  y = Add(mean, extra)",
+        "low = Sub(mean, most)  gate = Relu(low)  extra = Mul(gate, unsafe)  y = Add(mean, extra)",
+    ],
+    ids=["chosen by length", "weighed by length", "gated by the mean"],
+)
+def test_a_branch_that_is_off_on_the_inputs_tried_still_counts(tmp_path, use):
+    start = """wide_mask = Unsqueeze(real, at2)  counted = Mul(h2, wide_mask)
+        sum = ReduceSum<keepdims=0>(counted, at1)  number = ReduceSum(real, at1)
+        mean = Div(sum, number)  sixteen = Cast<to=1>(window)  most = Mul(sixteen, sixteen)
+        is_long = Greater(number, most)"""
+    first = encoder(head=f"{start}  unsafe = Gather<axis=1>(h2, nil)  {use}")
+    assert examined(tmp_path / "first", first).kept == (0,)
+    largest = encoder(head=f"{start}  unsafe = ReduceMax<axes=[1], keepdims=0>(h2)  {use}")
+    with pytest.raises(Declined, match="depends on the padding"):
+        examined(tmp_path / "largest", largest)
+
+
+def test_a_token_that_is_picked_by_its_score_may_be_padding(tmp_path):
+    head = """logits = MatMul(h2, w_head)  best = ReduceMax<axes=[2], keepdims=0>(logits)
+        counted = Mul(best, real)  place = ArgMax<axis=1>(counted)
+        y = GatherND<batch_dims=1>(h2, place)"""
+    with pytest.raises(Declined, match="depends on the padding"):
+        examined(tmp_path, encoder(head=head))
+
+
 def test_a_mask_that_leaks_is_seen_behind_a_threshold_on_each_token(tmp_path):
     head = "limit = Mul(window_f, window_f)  over = Greater(h2, limit)  y = Cast<to=1>(over)"
     head = f"window_f = Cast<to=1>(window)  {head}"

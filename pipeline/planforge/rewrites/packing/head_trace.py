@@ -10,13 +10,12 @@ from enum import IntEnum
 import onnx_ir as ir
 
 from planforge.graph import queries
-from planforge.rewrites.packing.packed_region import ancestors, descendants, region
-from planforge.rewrites.packing.token_axes import BATCH, TOKENS, TokenAxes
+from planforge.rewrites.packing.packed_region import ancestors, region
+from planforge.rewrites.packing.token_axes import BATCH, ELEMENTWISE, TOKENS, TokenAxes
 
-_PICKS = frozenset(
-    "Compress Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze "
-    "Transpose Unsqueeze".split()
-)
+_MOVES = frozenset("Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
+_PICKS = _MOVES | {"Compress", "Gather", "GatherElements", "GatherND"}
+_KEEPS_MARKS = _MOVES | {"Expand", "Softmax", "Tile"}
 _WEIGHS = frozenset({"Einsum", "MatMul", "Mul", "Where"})
 _SHIFTS = frozenset({"Add", "Sub"})
 
@@ -39,9 +38,7 @@ class HeadTrace:
             self._packed.update(node.outputs)
             if node not in needed:
                 self._nodes.append(node)
-        readers = set(queries.consumers(mask))
-        masked = readers | descendants(readers)
-        self._from_mask = {mask, *(value for node in masked for value in node.outputs)}
+        self._marks = _marks_of_padding(model, mask)
         # On packed rows, only a tensor with a batch and a sequence can be put back for comparing.
         self.compared = [
             queries.name_of(value)
@@ -75,11 +72,26 @@ class HeadTrace:
         return {**seen, **{value.name: found[value] for value in found if value.name}}
 
     def _discards(self, node: ir.Node, changed: list[ir.Value]) -> bool:
-        """Whether the node, if its result is the same, has left out what differed."""
+        """Whether the node, if its result is the same, has left out what differed on any input."""
         kind = queries.op(node)
-        if kind in _PICKS:
-            return changed == list(node.inputs[:1])
-        masks = [v for v in node.inputs if v in self._from_mask and v not in changed]
+        if kind in _PICKS:  # an index that is computed from the tokens may land on padding
+            return self._packed.isdisjoint(node.inputs[1:])
+        operands = node.inputs[:1] if kind == "Where" else node.inputs
+        masks = [value for value in operands if value in self._marks and value not in changed]
         if kind in _SHIFTS:
             return not self._packed.issuperset(masks)
         return kind in _WEIGHS and bool(masks)
+
+
+def _marks_of_padding(model: ir.Model, mask: ir.Value) -> set[ir.Value]:
+    """The tensors that follow the mask position by position.
+
+    A length or a pooled vector does not: a gate made of it may just have been shut.
+    """
+    marks = {mask}
+    for node in model.graph:
+        kind = queries.op(node)
+        is_moved = kind in _KEEPS_MARKS and node.inputs[0] in marks
+        if is_moved or (kind in ELEMENTWISE and not marks.isdisjoint(node.inputs)):
+            marks.update(node.outputs)
+    return marks

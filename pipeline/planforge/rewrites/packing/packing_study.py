@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from planforge.backends.local_tools import PlainSession
@@ -29,7 +30,7 @@ from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature, TensorSpec
 
 _SIZES = ((5, 11), (7, 13))  # primes, so that no other size is a multiple by chance
-_LONG_ROWS, _OTHER_SIZE = 3, 2
+_LONG_ROWS, _OTHER_SIZE = 4, 2
 
 
 @dataclass(frozen=True)
@@ -115,11 +116,13 @@ def _feed(
 
 
 def _long_feed(signature: Signature, mask: str, inputs: tuple[str, ...], length: int) -> Arrays:
-    """A window or a slice acts only on long batches. Its texts are as far from an end as can be."""
+    """A window or a slice acts only on long batches. Two texts are as far from an end as can be."""
     feed = _feed(signature, mask, inputs, (_LONG_ROWS, length))
     feed[mask][:] = 0
     for index, row in enumerate(feed[mask]):
-        row[(slice(1), slice(-1, None), slice(len(row) // 2, None))[index % _LONG_ROWS]] = 1
+        place = np.arange(len(row))
+        with_holes = (place % 5 != 1) & (place < len(row) - 1)
+        row[(slice(1), slice(-1, None), with_holes, slice(len(row) // 4, None))[index % 4]] = 1
     return feed
 
 
