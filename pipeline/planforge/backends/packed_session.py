@@ -63,15 +63,15 @@ class PackedSession(Session):
                     f"input {name!r} has shape {format_shape(feed[name].shape)}, but {mask_name!r} "
                     f"has {format_shape(mask.shape)}. Pad both to the same length."
                 )
+        length = mask.shape[1]
+        if self._packing.one_length:  # it has no output for each token, which would grow too
+            feed, may_extend = feed | {n: self._engine.on_host(feed[n]) for n in others}, True
         for name in self._floats:
             if not np.isfinite(self._engine.on_host(feed[name])).all():
                 raise PlanforgeError(
                     f"input {name!r} holds NaN or infinity, which would spread to the other "
                     "sequences of a packed row. Pass finite values, or build with pack_tokens=off."
                 )
-        length = mask.shape[1]
-        if self._packing.one_length:  # it has no output for each token, which would grow too
-            feed, may_extend = feed | {n: self._engine.on_host(feed[n]) for n in others}, True
         if may_extend and all(isinstance(feed[name], np.ndarray) for name in others):
             length = self._packer.length(length, self._packing.longest(self.spec.profiles[profile]))
         longer = {name: extended(feed[name], length) for name in others}

@@ -65,14 +65,15 @@ def unproven_gates(gates: Sequence[GateResult]) -> Iterator[str]:
 
 
 def _failed_validation(shortlist: Shortlist, verdict: Verdict) -> Iterator[str]:
-    for finalist in shortlist.finalists[: min(len(verdict.rejected), 1)]:
-        if (gain := verdict.winner.latency_ms / finalist.latency_ms) >= _WORTH_A_WORD:
-            corners = f"{verdict.corner_advice} " * bool(verdict.corner_advice)
-            yield (
-                f"`{Route(finalist.changes)!r}` was {gain:.1f}x as fast as this release, but "
-                f"failed validation. {corners}If its error is acceptable, raise that check's "
-                "limit; your own `relative` check replaces the drifts."
-            )
+    first = shortlist.finalists[0]  # they are validated in order
+    gain = verdict.winner.latency_ms / first.latency_ms
+    if verdict.rejected and gain >= _WORTH_A_WORD:
+        corners = f"{verdict.corner_advice} " * bool(verdict.corner_advice)
+        yield (
+            f"`{Route(first.changes)!r}` was {gain:.1f}x as fast as this release, but failed "
+            f"validation. {corners}If its error is acceptable, raise that check's limit; your own "
+            "`relative` check replaces the drifts."
+        )
 
 
 def _near_miss(verdict: Verdict, trials: Sequence[Trial]) -> Iterator[str]:

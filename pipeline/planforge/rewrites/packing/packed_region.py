@@ -35,7 +35,7 @@ def region(model: ir.Model, mask: ir.Value, axes: TokenAxes) -> list[ir.Node]:
     attending = {node for node in graph if axes.attends(node)}
     if not attending:
         raise Declined("no self-attention was found in it")
-    needed, mixed = ancestors(attending), descendants(attending)
+    needed, mixed = ancestors(attending), _descendants(attending)
     data, inside = set(queries.data_nodes(model)), set[ir.Node]()
     chosen = choices(model, mask, mixed)
     _check_head([node for node in graph if node in mixed and node not in needed], chosen, axes)
@@ -91,7 +91,7 @@ def ancestors(nodes: set[ir.Node]) -> set[ir.Node]:
     return found
 
 
-def descendants(nodes: set[ir.Node]) -> set[ir.Node]:
+def _descendants(nodes: set[ir.Node]) -> set[ir.Node]:
     found, pending = set(nodes), list(nodes)
     while pending:
         readers = {reader for value in pending.pop().outputs for reader in queries.consumers(value)}

@@ -41,7 +41,8 @@ class Study:
 
 def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
     """Raises `Declined` unless the packed graph gives the same results, up to their longest."""
-    signature, mask = interface.signature(model), queries.name_of(find_mask(model))
+    signature, mask_input = interface.signature(model), find_mask(model)
+    mask = queries.name_of(mask_input)
     _check_suits(model, signature, mask)
     inputs = _with_tokens(signature, mask)
     feeds = [_feed(signature, mask, inputs, sizes) for sizes in _SIZES]
@@ -59,7 +60,7 @@ def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
         outputs = tuple(spec.name for spec in signature.outputs)
         packing = Packing(mask, inputs, tuple(name for name in outputs if name in per_token))
         axes = TokenAxes(model, [name for name in inputs if name != mask], observations)
-        trace = HeadTrace(model, find_mask(model), axes)
+        trace = HeadTrace(model, mask_input, axes)
         shown = _showing(model, trace.compared)
         with _opened(shown) as run:
             *cases, of_emptied = ((feed, run(feed)) for feed in (*feeds, emptied))
@@ -119,10 +120,11 @@ def _long_feed(signature: Signature, mask: str, inputs: tuple[str, ...], length:
     """A window or a slice acts only on long batches. Two texts are as far from an end as can be."""
     feed = _feed(signature, mask, inputs, (_LONG_ROWS, length))
     feed[mask][:] = 0
-    for index, row in enumerate(feed[mask]):
-        place = np.arange(len(row))
-        with_holes = (place % 5 != 1) & (place < len(row) - 1)
-        row[(slice(1), slice(-1, None), with_holes, slice(len(row) // 4, None))[index % 4]] = 1
+    place = np.arange(feed[mask].shape[1])
+    first, last = place == 0, place == place[-1]
+    texts = first, last, (place % 5 != 1) & ~last, place >= len(place) // 4
+    for row, tokens in zip(feed[mask], itertools.cycle(texts)):
+        row[tokens] = 1
     return feed
 
 
