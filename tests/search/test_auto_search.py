@@ -1,5 +1,6 @@
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from search_rig import axis, drive, fastest
@@ -192,3 +193,24 @@ def test_another_calibration_rescues_a_precision():
     outcomes = climb(space, lambda route, rung: "entropy" in route and rung >= 2, trials=10)
     best = Route({"precision": "int8", "rung": "2", "entropy": "on"})
     assert finalists(space, outcomes, 1)[0] == best
+
+
+def test_what_may_gain_is_built_before_the_guess_is_doubted():
+    precision = axis("precision", "graph", ("fp32", "fp16", "int8"), guess="fp16")
+    space = Space(
+        [
+            replace(precision, speeds={"fp32": 0, "fp16": 1, "int8": 2}),
+            axis("rewrite", "graph", guess="on"),
+            axis("placement", "graph"),
+            axis("level"),
+        ]
+    )
+
+    def build(route):
+        return Outcome("passed", 1 if route == space.first_guess else 2)
+
+    guess = space.first_guess
+    changes = ({"precision": "int8"}, {"placement": "on"}, {"level": "on"})
+    doubts = ({"rewrite": "off"}, {"precision": "fp32"})
+    expected = [Route(), guess, *(space.step(guess, one) for one in (*changes, *doubts))]
+    assert list(drive("auto", space, build, trials=7)) == expected

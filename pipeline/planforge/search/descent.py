@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from planforge.routes.route import Route
 from planforge.routes.space import Axis
@@ -43,12 +43,13 @@ def sweep(evidence: Evidence, best: Route, names: Collection[str]) -> Step[Route
     """Each knob in turn, keeping what helps. Then the harmless ones, all at once."""
     space = evidence.space
     harmless: dict[str, str] = {}
-    for axis in sorted((space.axes[name] for name in names), key=lambda a: _urgency(a, best)):
+    for axis, values in _turns([space.axes[name] for name in names], best):
         if axis.ladder:
             settled = yield from rung_search.settle(evidence, best, descend=not space.brief)
             best = better(evidence, best, [settled])
             continue
-        tried = {v: space.step(best, {n: v}) for n, v in moves(evidence, best, [axis.name])}
+        options = moves(evidence, best, [axis.name])
+        tried = {value: space.step(best, {n: value}) for n, value in options if value in values}
         yield from evidence.measure(tried.values())
         before = best
         for route in sorted(tried.values(), key=evidence.time):
@@ -101,14 +102,27 @@ def pairs(evidence: Evidence, best: Route, names: Collection[str]) -> Step[Route
     return found
 
 
-def _urgency(axis: Axis, best: Route) -> int:
+def _turns(axes: Sequence[Axis], best: Route) -> list[tuple[Axis, Sequence[str]]]:
+    """The values to try, the likeliest gains first, as a budget may end after a few slow builds."""
+    turns: list[tuple[int, Axis, Sequence[str]]] = []
+    for axis in axes:
+        current = best.get(axis.name, axis.knob.default)
+        if axis.speeds:
+            slower = [v for v in axis.choices if axis.speeds[v] < axis.speeds[current]]
+            turns += [(1, axis, [v for v in axis.choices if v not in slower]), (5, axis, slower)]
+        else:
+            turns.append((_urgency(axis, current), axis, axis.choices))
+    return [(axis, values) for _, axis, values in sorted(turns, key=lambda turn: turn[0])]
+
+
+def _urgency(axis: Axis, current: str) -> int:
     """Runtime knobs go first, since launch overhead can hide all that a graph knob gains.
 
     A knob that already has the value that is usually best is doubted last.
     """
     if axis.knob.layer == "graph":
-        return 1
-    if axis.guess != axis.start and best.get(axis.name, axis.knob.default) == axis.guess:
+        return 4 if current == axis.guess != axis.knob.default and not axis.ladder else 1
+    if current == axis.guess != axis.start:
         return 4
     if axis.knob.layer == "runtime":
         return 0
