@@ -208,3 +208,24 @@ def test_a_resumed_search_allows_for_a_machine_that_has_become_slower(tmp_path):
     project.set({"tune.budget.trials": 20})
     assert project.build().manifest["changes"] == {"prepacking": "off"}
     assert "slow" not in {trial["status"] for trial in project.trials}
+
+
+@pytest.mark.parametrize("shortcut", ["Conv(x, w1)", "Identity(x)"])
+def test_a_shortcut_is_merged_where_the_model_has_one(tmp_path, shortcut):
+    text = f"""g (float[N,16,8,8] image) => (float[N,16,8,8] y) {{
+        stem = Conv(image, w0)  x = Relu(stem)  inner = Conv(x, w2)  active = Relu(inner)
+        own = Conv(active, w3)  short = {shortcut}  sum = Add(short, own)  y = Relu(sum)
+    }}"""
+    weights = {f"w{n}": graphs.normal(16, 16, 1, 1, seed=n, scale=0.25) for n in range(4)}
+    gains = ({"precision": "int8"}, {"shortcuts": "merged"})
+    rules = [*SPEEDS, *({"when": when, "latency": 0.3} for when in gains)]
+    dialect = {"quantization": "symmetric", "precisions": ("fp32", "fp16", "int8")}
+    python = faulty.interpreter(tmp_path / "worker", rules, compiles=True, on_gpu=True, **dialect)
+    settings = [f"backend.python={python}", "precision=auto", "tune.budget.trials=16"]
+    data = {"image": graphs.normal(300, 16, 8, 8)}
+    project = Project(tmp_path / "project", graphs.model(text, **weights), data, settings)
+    project.write("conf/space/quick.yaml", {"base": "quick"})
+    project.write("conf/gate/default.yaml", {"checks": {"relative": {"limit": 0.2}}})
+    has_one = "Conv" in shortcut
+    assert any("shortcuts" in changes for changes in tried(project.build())) == has_one
+    assert ("shortcuts" in project.manifest["changes"]) == has_one

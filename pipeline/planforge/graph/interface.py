@@ -89,6 +89,12 @@ def _shaping_inputs(model: ir.Model) -> set[ir.Value]:
     return reached.intersection(real_inputs(model))
 
 
+def _is_pointwise_conv(value: ir.Value | None) -> bool:
+    node = value.producer() if value else None
+    weights = queries.input_at(node, 1) if node and queries.op(node) == "Conv" else None
+    return bool(weights and weights.shape and set(weights.shape[2:]) == {1})
+
+
 def traits(model: ir.Model) -> tuple[str, ...]:
     nodes = list(model.graph.all_nodes())
     embeddings = {embedding.conv for embedding in patch_embeddings.find(model)}
@@ -104,6 +110,8 @@ def traits(model: ir.Model) -> tuple[str, ...]:
         second = queries.input_at(node, 1)
         if queries.op(node) == "Conv" and second and second.shape and len(second.shape) == 3:
             found.add("conv1d")
+        if queries.op(node) == "Add" and all(map(_is_pointwise_conv, node.inputs)):
+            found.add("shortcut_conv")
         if queries.op(node) == "Sub" and second and queries.op(second.producer()) == "ReduceMean":
             found.add("layer_norm")
         if queries.op(node) == "Softmax" and _feeds_matmul(node.outputs[0], steps=4):

@@ -67,7 +67,8 @@ def axes(
         first = best.get(knob.name, knob.default)
         values = _strengths(traits) if knob is SMOOTHING else knob.values
         remedy = knob not in for_speed and first != "dynamic"
-        yield Axis(knob, values, first, first, when, remedy=remedy, seldom_pays=knob in for_speed)
+        pays = knob not in for_speed or (knob is SHORTCUTS and "shortcut_conv" in (traits or ()))
+        yield Axis(knob, values, first, first, when, remedy=remedy, seldom_pays=not pays)
 
 
 def recipes(
