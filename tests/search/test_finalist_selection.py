@@ -64,3 +64,9 @@ def test_fewer_knobs_win_unless_more_are_clearly_faster():
 
 def test_without_a_passing_baseline_the_fastest_ships():
     assert ranked({on("a"): 2, on("b"): 1}) == [on("b"), on("a")]
+
+
+def test_near_ties_join_only_as_far_as_there_is_time():
+    outcomes = passed({on(): 2, on("a"): 1, on("b"): 1.02, on("c"): 1.04})
+    counts = [len(finalists(SPACE, outcomes, 1, 0.03, further)) for further in (0.9, 1, 5)]
+    assert counts == [2, 3, 4]

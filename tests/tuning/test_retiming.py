@@ -82,3 +82,12 @@ def test_a_spent_budget_knows_what_would_have_been_enough():
     with pytest.raises(OutOfTime):
         clock.check(100)
     assert clock.wanted == pytest.approx(100, abs=5)
+
+
+def test_the_budget_keeps_back_two_loads_for_each_finalist():
+    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=1)
+    quick, slow = (Clock(100, TimingSettings(), is_binding=True) for _ in range(2))
+    quick.count(trial, False, workload(7))
+    slow.count(trial, False, workload(7), loading=15)
+    assert quick.left - slow.left == pytest.approx(60, abs=5)  # this route, and one more
+    assert int(slow.further_finalists) == 1

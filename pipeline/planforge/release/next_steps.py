@@ -93,10 +93,14 @@ def _near_miss(verdict: Verdict, trials: Sequence[Trial]) -> Iterator[str]:
         fix = "A gate on the model's task may accept what this one does not."
     elif gate.metric not in LOSSES:
         fix = "If that is acceptable, lower the limit."
-    if is_narrow or gate.check == "relative":
+    where = ""
+    if all(result.passed for result in trial.gates if result.on == "selection"):
+        where = f" at the corner {gate.on}"
+        fix = "If you never send such inputs, narrow the ranges in conf/profile/."
+    if is_narrow or where or gate.check == "relative":
         yield (
             f"`{Route(trial.changes or {})!r}` was {own / (trial.latency_ms or own):.1f}x as fast "
-            f"as this release, but the {wording.gate_name(gate)} on {gate.output!r} was "
+            f"as this release, but the {wording.gate_name(gate)} on {gate.output!r}{where} was "
             f"{gate.value:.3g}, and the limit is {gate.limit:.3g}. {fix}"
         )
 

@@ -14,20 +14,26 @@ _REACH = 4  # standard deviations. The fastest trial is itself a lucky one
 
 
 def finalists(
-    space: Space, outcomes: Mapping[Route, Outcome], count: int, noise: float = 0.0
+    space: Space,
+    outcomes: Mapping[Route, Outcome],
+    count: int,
+    noise: float = 0.0,
+    further: float = math.inf,
 ) -> list[Route]:
     """The fastest `count` that passed, the baseline, and the fastest on the baseline's graph.
 
     The fastest few tend to share one graph, and to fail validation together. The simplest route
     that is about as fast as the fastest joins them. `noise` is the relative standard deviation of
-    one trial's latency: routes that it could have pushed down the order join too, up to a dozen.
+    one trial's latency: routes that it could have pushed down the order join too, at most
+    `further` and up to a dozen in all.
     """
     passed = [r for r, outcome in outcomes.items() if outcome.cost < math.inf and space.allows(r)]
     if not passed:
         return []
     passed.sort(key=lambda route: (outcomes[route].cost, len(route)))
     baseline, fastest = space.baseline, outcomes[passed[0]].cost
-    near = [r for r in passed[:_MOST] if outcomes[r].cost < fastest * (1 + _REACH * noise)]
+    most = int(min(_MOST, count + further))
+    near = [r for r in passed[:most] if outcomes[r].cost < fastest * (1 + _REACH * noise)]
     level = [r for r in passed if outcomes[r].cost <= fastest * _toll(r, passed[0], baseline)]
     simplest = min(level, key=lambda route: _changes(route, baseline))
     safest = space.part(baseline, "graph")

@@ -1,6 +1,7 @@
 """`tune.budget.seconds`, counted from the start of the stage."""
 
 import math
+import statistics
 import time
 from dataclasses import dataclass, field
 
@@ -28,15 +29,17 @@ class Clock:
     wanted: float | None = None  # the budget that the first refused step would have needed
     _builds: list[float] = field(default_factory=list)
     _runs: list[float] = field(default_factory=list)
+    _loads: list[float] = field(default_factory=list)
     _retimings: list[float] = field(default_factory=list)  # of the fastest few and the slowest
 
-    def count(self, trial: Trial, reused: bool, workload: Workload) -> None:
+    def count(self, trial: Trial, reused: bool, workload: Workload, loading: float = 0) -> None:
         """Reused trials count too, so a resumed search stops where an undisturbed one would."""
         self.start -= trial.seconds * reused
         if trial.build_seconds and not trial.draft:
             self._builds.append(trial.build_seconds)
         if trial.latency_ms:
             self._runs.append(trial.seconds - trial.build_seconds)
+            self._loads.append(loading)
             own = RoundPlan(workload, self.timing, trial.latency_ms).duration(trial.latency_ms)
             self._retimings = sorted([*self._retimings, own])
             del self._retimings[_MOST_FINALISTS - 1 : -1]
@@ -54,10 +57,19 @@ class Clock:
         """Less what it will take to time the finalists again and write them out."""
         if self.seconds is None or not self.is_binding:
             return math.inf
-        least = ROUNDS * (self.timing.seconds + self.timing.warmup_seconds) / 8
         with_the_next = [*self._retimings, *self._retimings[-1:]][:_MOST_FINALISTS]
-        closing = sum(max(least, own) + self.expected(False) / 2 for own in with_the_next)
-        return self.start + self.seconds - time.monotonic() - closing
+        return self.start + self.seconds - time.monotonic() - sum(map(self._closing, with_the_next))
+
+    def _closing(self, retiming: float) -> float:
+        """For one finalist, which is loaded once to be timed and once to be profiled."""
+        least = ROUNDS * (self.timing.seconds + self.timing.warmup_seconds) / 8
+        loads = 2 * statistics.median(self._loads[-9:] or [0])
+        return max(least, retiming) + max(self.expected(False) / 2, loads)
+
+    @property
+    def further_finalists(self) -> float:
+        """How many there is time for, beyond the few that `left` allows for."""
+        return max(self.left, 0) / max(self._closing(min(self._retimings, default=0)), 1e-3)
 
     def check(self, needed: float = 0) -> None:
         if (short := needed - self.left) >= 0:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from planforge import progress
+from planforge.accuracy import corner_scores
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
 from planforge.backends.protocol import EngineSpec
 from planforge.data.batches import batching
 from planforge.data.batches.corners import corners
+from planforge.data.sample import Sample
 from planforge.data.sets.sample_file import SampleFile
 from planforge.data.sets.sample_set import SampleSet
 from planforge.graph.metadata import Export
@@ -70,6 +72,7 @@ class Context:
     writer: VariantWriter
     ladders: dict[str, Ladder]  # the writer's, which a search adds to
     batches: SampleFile
+    corners: dict[str, Sample]
     workload: Workload
     provenance: dict[str, object]
     notes: tuple[str, ...] = ()  # for the summary
@@ -87,9 +90,8 @@ class Context:
         host, settings = job.target.host, job.settings
 
         def runner(worker: Worker) -> Runner:
-            logs = self.work / "logs"
-            timing, goal = settings.timing, self.goal
-            return Runner(worker, engines, self.gate, self.batches, workload, timing, logs, goal)
+            checks, logs = (self.gate, self.batches, self.corners), self.work / "logs"
+            return Runner(worker, engines, *checks, workload, settings.timing, logs, self.goal)
 
         note = job.progress.note
         with worker_pool.assemble(host, self.workers, settings, runner, note) as executor:
@@ -143,7 +145,7 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
         batches = SampleFile(work / "batches.bin")
         try:
             with progress.step("computing the reference outputs"):
-                _write_batches(job, template, batches)
+                small_corners = _write_batches(job, template, batches)
             workload = workloads.workload(
                 job.selection.samples,
                 template.signature,
@@ -165,6 +167,7 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
                 replace(writer, packing=offer.study),
                 ladders,
                 batches,
+                small_corners,
                 workload,
                 provenance,
                 (*offer.notes, *notes),
@@ -174,12 +177,12 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
             batches.path.unlink(missing_ok=True)
 
 
-def _write_batches(job: Job, template: EngineSpec, file: SampleFile) -> None:
-    """Also finds out, before any build, whether the profiles fit the model and the samples."""
+def _write_batches(job: Job, template: EngineSpec, file: SampleFile) -> dict[str, Sample]:
+    """Gives the small corners. All are made, to see before any build that the profiles fit."""
     samples, data = job.selection.samples, job.selection.facts()
     reference = Reference(job.export.runnable)
     fitted = batching.batches(samples, template.profiles, data.layout)
     shown = progress.track(fitted, "batching the samples", data.samples, lambda b: len(b.rows))
     file.write(batching.with_expected(batch, reference) for batch in shown)
-    for _ in corners(samples, template.profiles, data.layout, reference):
-        pass
+    derived = corners(samples, template.profiles, data.layout, reference)
+    return corner_scores.small(derived, sum(map(corner_scores.size_of, samples)))

@@ -115,8 +115,9 @@ class LazyLadders:
     def _screen(self, simulation: Simulator, precision: str, lowest: int) -> bool:
         context = self._context
         context.job.clock.check()
+        checks = context.gate, context.batches, context.corners
         rung = rung_screening.first_passing_rung(
-            simulation, context.writer, precision, context.gate, context.batches, lowest
+            simulation, context.writer, precision, *checks, lowest
         )
         if rung is not None:
             self._first_rungs[precision] = rung

@@ -103,7 +103,7 @@ class Loop:
         self.early.pop(route, None)
         trial = self.trials[route] = self.judge(index, route, measured)
         self._learn(route, trial, measured)
-        self.clock.count(trial, reused, self.runner.workload)
+        self.clock.count(trial, reused, self.runner.workload, measured.load_seconds)
         self.progress.finished(trial, route, reused)
         if not reused and not again:
             self._delete_losers(route)
@@ -226,10 +226,12 @@ class Loop:
             self._leaders = self._best_of({r: self._candidates[r] for r in rivals})
 
     def finalists(self) -> list[Route]:
-        return self._best_of(self._candidates)
+        return self._best_of(self._candidates, self.clock.further_finalists)
 
-    def _best_of(self, candidates: dict[Route, Outcome]) -> list[Route]:
+    def _best_of(self, candidates: dict[Route, Outcome], further: float = math.inf) -> list[Route]:
         noise = statistics.median(self._noises[:16] or [0.0])
-        chosen = selection.finalists(self.space, candidates, self.settings.finalists, noise)
+        chosen = selection.finalists(
+            self.space, candidates, self.settings.finalists, noise, further
+        )
         safer = (r for r in (self.reserve, *self.plain_routes, self.safest) if r is not None)
         return list(dict.fromkeys([*chosen, *(r for r in safer if r in candidates)]))

@@ -2,9 +2,11 @@
 
 import bisect
 import contextlib
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Mapping
 
 from planforge import progress
+from planforge.accuracy import corner_scores
 from planforge.accuracy.gate import Gate
 from planforge.data.sample import Sample
 from planforge.graph.reference import ReferenceFailed
@@ -20,6 +22,7 @@ def first_passing_rung(
     precision: str,
     gate: Gate,
     batches: Iterable[Sample],
+    corners: Mapping[str, Sample],
     lowest: int = 0,
 ) -> int | None:
     """None if even the safest rung that is known fails."""
@@ -38,10 +41,14 @@ def first_passing_rung(
         title = f"simulating {precision} on rung {rung}"
         counted = progress.track(some(), title, _SAMPLES, lambda batch: len(batch.rows))
         with simulation.load(writer.recipe(knobs)) as simulated, contextlib.closing(counted):
+            run = functools.partial(simulated.run, what="a batch")
             try:
-                scores = gate.measure(counted, lambda feed: simulated.run(feed, "a batch"))
+                scores = gate.measure(counted, run)
+                at_corners = corner_scores.measure(gate, scores, corners, run)
             except ReferenceFailed:
                 return False
+        if corner_scores.misses(gate, scores, at_corners):
+            return False
         return all(result.passed for result in gate.judge(scores, "simulation", precision))
 
     # Most models pass on the first rung, so it is tried before the search by halves.

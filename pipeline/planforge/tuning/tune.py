@@ -67,4 +67,6 @@ def _why_nothing_passed(loop: Loop, ladders: Mapping[str, Ladder]) -> str:
         detail = f"The closest miss was `{route!r}`: {trial.message}.\n" + advice.fix_for(
             route, ladders, trial.gates
         )
+        if hint := advice.for_corners(trial.gates, loop.runner.corners):
+            detail += f"\n{hint}"
     return f"no route passed ({counts}), so nothing is released. {detail}"

@@ -1,5 +1,6 @@
 """A measurement, held against today's limits."""
 
+from planforge.accuracy import corner_scores
 from planforge.accuracy.gate import Gate
 from planforge.precision.registry import lowest_precision
 from planforge.tuning.settings import LimitSettings
@@ -12,6 +13,7 @@ def judge(
 ) -> Trial:
     precision = lowest_precision(measured.variant.precision_share if measured.variant else ())
     gates = tuple(gate.judge(measured.scores, "selection", precision))
+    gates += tuple(corner_scores.misses(gate, measured.scores, measured.corner_scores))
     misses = [str(result) for result in gates if not result.passed]
     oversize = [
         f"it takes {size / 2**20:.4g} MB, and tune.limits.{key} is {limit:g}"

@@ -1,8 +1,9 @@
 """What one try of one route measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from planforge.accuracy.corner_scores import CornerScores
 from planforge.accuracy.score import Score
 from planforge.runtime.manifest import Serving
 from planforge.variants.variant import Variant
@@ -32,3 +33,5 @@ class Measurement:
     pace: float = 1.0  # how slow the machine was, against the run that began the journal
     serving: Serving | None = None  # `latency_ms` is then that of the workload at this rate
     draft: bool = False  # built beside others, so it may be too slow as well
+    corner_scores: CornerScores = field(default_factory=dict)
+    load_seconds: float = 0.0  # until it could be timed

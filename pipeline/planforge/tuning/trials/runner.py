@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from planforge.accuracy import corner_scores
 from planforge.accuracy.gate import Gate
 from planforge.backends.protocol import Refused, Unavailable
 from planforge.data.sample import Sample
@@ -27,6 +28,7 @@ class Runner:
     engines: EngineStore
     gate: Gate
     batches: Iterable[Sample]
+    corners: Mapping[str, Sample]
     workload: Workload
     timing: TimingSettings
     logs: Path
@@ -65,10 +67,15 @@ class Runner:
                     result, engine=built.sha256, engine_bytes=built.size, variant=built.variant
                 )
                 spec = self.engines.spec(route)
+                loading = time.monotonic()
                 with self.worker.load(self.goal.to_load(spec) if self.goal else spec) as engine:
+                    if not self.goal:
+                        engine.stage(self.workload.feeds, self.workload.from_host)
+                    result = replace(result, load_seconds=time.monotonic() - loading)
                     result = self._examine(
                         engine, result, math.inf if result.crowded else too_slow_ms
                     )
+                    result = self._with_corners(engine, result)
                 if result.crowded or self.is_busy():
                     result = replace(result, crowded=True)
                     if result.build_seconds:
@@ -92,7 +99,6 @@ class Runner:
         if self.goal:
             return self._examine_serving(engine, result, self.goal)
         workload, everything = self.workload, self.workload.everything()
-        engine.stage(workload.feeds, workload.from_host)
         passes = -(-_LEAST_CALLS // len(everything))
         timings = engine.measure(everything, self.timing.warmup_seconds, 0, max(passes // 2, 1))
         if workload.latency(timings) > too_slow_ms:
@@ -120,6 +126,13 @@ class Runner:
             device_bytes=size,
             serving=found,
         )
+
+    def _with_corners(self, engine: LoadedEngine, result: Measurement) -> Measurement:
+        """Last, so that their shapes take no memory and no CUDA graph from what is measured."""
+        if result.dropped:
+            return result
+        found = corner_scores.measure(self.gate, result.scores, self.corners, engine.run)
+        return replace(result, corner_scores=found)
 
     def _keep_log(self, route: Route, error: Exception) -> str:
         self.logs.mkdir(parents=True, exist_ok=True)

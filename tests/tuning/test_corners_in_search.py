@@ -1,0 +1,59 @@
+"""A route that is wrong only at a small corner is repaired by the search, not lost after it."""
+
+import numpy as np
+import pytest
+
+from planforge.errors import PlanforgeError
+from support import faulty, graphs
+from support.projects import Project
+
+
+def pooling_project(tmp_path, *overrides, compiles=False):
+    """The mean of 64 positions is small, so its INT8 scale clips the mean of one."""
+    text = """g (float[N,S,32] x) => (float[N,32] y) {
+        a = MatMul(x, w0)
+        b = MatMul(a, w0)
+        mean = ReduceMean<axes=[1], keepdims=0>(b)
+        h = Mul(mean, uneven)
+        y = MatMul(h, w1)
+    }"""
+    w0, uneven = np.linalg.qr(graphs.normal(32, 32))[0], np.float32([6] + [1] * 31)
+    model = graphs.model(text, w0=w0, w1=w0 / uneven[:, None], uneven=uneven)
+    rules = [{"when": {"precision": "int8"}, "latency": 0.5}]
+    rules += [{"when": {"int8_rung": str(n)}, "latency": 1 + n / 5} for n in range(1, 6)]
+    python = faulty.interpreter(tmp_path / "worker", rules, compiles=compiles)
+    settings = [f"backend.python={python}", "profile.main.dims.S={min: 1, opt: 64, max: 64}"]
+    data = {"x": graphs.normal(300, 64, 32)}
+    project = Project(tmp_path / "project", model, data, [*settings, *overrides])
+    project.write("conf/space/quick.yaml", {"knobs": {"calibration": "max"}})
+    project.write("conf/gate/default.yaml", {"checks": {"relative": {"limit": 0.2}}})
+    return project
+
+
+def int8_trials(project):
+    own = (trial for trial in project.trials if trial["route"]["precision"] == "int8")
+    return [(trial["route"]["int8_rung"], trial["status"]) for trial in own]
+
+
+def test_a_higher_rung_ships_and_the_summary_names_the_corner(tmp_path):
+    project = pooling_project(tmp_path, "precision=auto", "tune.budget.trials=20").build()
+    assert ("0", "inaccurate") in int8_trials(project)
+    manifest = project.manifest
+    assert (list(manifest["kept_high"]), manifest["rejected_finalists"]) == (["y_node"], [])
+    assert any("at the corner main.min" in step for step in manifest["next_steps"])
+
+
+def test_simulation_spares_the_build_of_the_failing_rung(tmp_path):
+    project = pooling_project(tmp_path, "precision=int8", "tune.budget.trials=2", compiles=True)
+    assert int8_trials(project.build()) == [("1", "passed")]
+
+
+def test_the_least_budget_still_ships(tmp_path):
+    overrides = "precision=auto", "tune.budget.trials=20", "tune.budget.seconds=0.001"
+    assert pooling_project(tmp_path, *overrides).build().manifest["rejected_finalists"] == []
+
+
+def test_if_nothing_passes_the_corners_shapes_are_named(tmp_path):
+    project = pooling_project(tmp_path, "precision=int8", "space.knobs.int8_rung=0")
+    with pytest.raises(PlanforgeError, match=r"(?s)no route passed.*main.min: x \[1, 1, 32\]"):
+        project.build()
