@@ -1,6 +1,5 @@
 """Which graphs are packed, and how that goes with precisions and other rewrites."""
 
-import functools
 from collections import Counter
 
 import numpy as np
@@ -17,29 +16,9 @@ from planforge.graph import files
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packed_region import Declined
 from planforge.shapes.packing import KEY, PLACES, SEQUENCE, SLOTS
-from planforge.shapes.settings import resolve_profiles
 from support import encoders, graphs
-from support.encoders import encoder, texts
+from support.encoders import encoder, examined, packed_run, texts
 from support.variants import CPU, CUDA, WEAKLY_TYPED, Calibrated, exported, run_exactly
-
-
-def examined(folder, proto):
-    return studied(folder, proto)[0].packing
-
-
-def studied(folder, proto):
-    export = exported(folder, proto)
-    model, signature = files.load(export.graph), export.facts().signature
-    is_free = signature.inputs[0].dims == ("N", "S")
-    profiles = resolve_profiles(encoders.PROFILES, signature) if is_free else ()
-    return PackTokens().examine(model, profiles), model
-
-
-def packed_run(folder, proto):
-    study, model = studied(folder, proto)
-    files.save(PackTokens(study=study)(model).model, folder / "packed")
-    run = PlainSession(folder / "packed/model.onnx").run
-    return functools.partial(encoders.run_packed, run, study.packing)
 
 
 def ops(folder):

@@ -1,12 +1,18 @@
 """Small text encoders, spelt as exporters spell them, with each kind of position, mask and head."""
 
+import functools
+
 import numpy as np
 import onnx_ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from planforge.backends.local_tools import PlainSession
 from planforge.backends.packer import Packer, extended
-from planforge.shapes.settings import DimRange, ProfileSettings
+from planforge.graph import files
+from planforge.rewrites.packing.pack_tokens import PackTokens
+from planforge.shapes.settings import DimRange, ProfileSettings, resolve_profiles
 from support.graphs import model, normal
+from support.variants import exported
 
 WIDTH, HEADS, WORDS, LONGEST, PAD = 32, 2, 50, 64, 1
 PROFILES = {"main": ProfileSettings(dims={"N": DimRange(1, 8, 12), "S": DimRange(2, 20, 40)})}
@@ -41,6 +47,12 @@ MASKS = {
         f"""{_COLUMNS}  keys = Range(nil, length, unit)  queries = Unsqueeze(keys, at1)
         distance = Sub(keys, queries)  far = Abs(distance)  near = Less(far, window)
         keep = And(near, columns)  mask = Where(keep, zero, penalty)""",
+        _ADDED,
+    ),
+    "only short texts": (
+        """tokens = ReduceSum(attention_mask, at1)  most = Constant<value_int=35>()
+        is_short = Less(tokens, most)  shown = Where(is_short, real, one)
+        wide = Unsqueeze(shown, middle)  hidden = Sub(one, wide)  mask = Mul(hidden, penalty)""",
         _ADDED,
     ),
 }
@@ -155,6 +167,25 @@ def run_packed(run, packing, feed, few_shapes=False):
     longer = {name: extended(feed[name], length) for name in packing.inputs}
     y = run(feed | longer | packer.pack(mask, length))["y"]
     return y[:, : mask.shape[1]] if packing.outputs else y
+
+
+def examined(folder, proto):
+    return _studied(folder, proto)[0].packing
+
+
+def _studied(folder, proto):
+    export = exported(folder, proto)
+    model, signature = files.load(export.graph), export.facts().signature
+    is_free = signature.inputs[0].dims == ("N", "S")
+    profiles = resolve_profiles(PROFILES, signature) if is_free else ()
+    return PackTokens().examine(model, profiles), model
+
+
+def packed_run(folder, proto):
+    study, model = _studied(folder, proto)
+    files.save(PackTokens(study=study)(model).model, folder / "packed")
+    run = PlainSession(folder / "packed/model.onnx").run
+    return functools.partial(run_packed, run, study.packing)
 
 
 def assert_close(found, expected, feed, tolerance=2e-5):

@@ -11,11 +11,11 @@ import onnx_ir as ir
 
 from planforge.graph import queries
 from planforge.rewrites.packing.packed_region import ancestors, region
-from planforge.rewrites.packing.token_axes import BATCH, ELEMENTWISE, TOKENS, TokenAxes
+from planforge.rewrites.packing.padding_marks import PaddingMarks
+from planforge.rewrites.packing.token_axes import BATCH, TOKENS, TokenAxes
 
-_MOVES = frozenset("Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
-_PICKS = _MOVES | {"Compress", "Gather", "GatherElements", "GatherND"}
-_KEEPS_MARKS = _MOVES | {"Expand", "Softmax", "Tile"}
+_MOVES = frozenset("Flatten Identity Reshape Squeeze Transpose Unsqueeze".split())
+_PICKS = frozenset("Compress Gather GatherElements GatherND Slice Split".split())
 _WEIGHS = frozenset({"Einsum", "MatMul", "Mul", "Where"})
 _SHIFTS = frozenset({"Add", "Sub"})
 
@@ -38,7 +38,7 @@ class HeadTrace:
             self._packed.update(node.outputs)
             if node not in needed:
                 self._nodes.append(node)
-        self._marks = _marks_of_padding(model, mask)
+        self._marks = PaddingMarks(model, mask)
         # On packed rows, only a tensor with a batch and a sequence can be put back for comparing.
         self.compared = [
             queries.name_of(value)
@@ -74,24 +74,13 @@ class HeadTrace:
     def _discards(self, node: ir.Node, changed: list[ir.Value]) -> bool:
         """Whether the node, if its result is the same, has left out what differed on any input."""
         kind = queries.op(node)
-        if kind in _PICKS:  # an index that is computed from the tokens may land on padding
-            return self._packed.isdisjoint(node.inputs[1:])
+        if kind in _MOVES:
+            return True
+        if kind in _PICKS:  # an index that the tokens or a threshold steer may land on padding
+            indices = queries.present_inputs(node)[1:]
+            return not any(i in self._packed or self._marks.is_switched(i) for i in indices)
         operands = node.inputs[:1] if kind == "Where" else node.inputs
         masks = [value for value in operands if value in self._marks and value not in changed]
         if kind in _SHIFTS:
             return not self._packed.issuperset(masks)
         return kind in _WEIGHS and bool(masks)
-
-
-def _marks_of_padding(model: ir.Model, mask: ir.Value) -> set[ir.Value]:
-    """The tensors that follow the mask position by position.
-
-    A length or a pooled vector does not: a gate made of it may just have been shut.
-    """
-    marks = {mask}
-    for node in model.graph:
-        kind = queries.op(node)
-        is_moved = kind in _KEEPS_MARKS and node.inputs[0] in marks
-        if is_moved or (kind in ELEMENTWISE and not marks.isdisjoint(node.inputs)):
-            marks.update(node.outputs)
-    return marks

@@ -8,13 +8,13 @@ import numpy as np
 from planforge.backends.packer import Packer, extended
 from planforge.io.frames import Array, Arrays
 from planforge.rewrites.packing.head_trace import Difference, HeadTrace
+from planforge.rewrites.packing.padding_marks import MASKED
 from planforge.shapes.packing import Packing
 
 Run = Callable[[Arrays], Arrays]
 Case = tuple[Arrays, Arrays]  # a feed, and the model's own tensors
 Rows = Callable[[Array], Array]  # which to compare, given where the tokens are
 _TOLERANCE = 1e-4  # of a tensor's largest value
-_MASKED = -1e3  # before a softmax or a maximum, all values under this mean the same
 
 
 def _all_rows(real: Array) -> Array:
@@ -29,12 +29,12 @@ class Comparison:
     trace: HeadTrace
 
     def differing(
-        self, packing: Packing, cases: Sequence[Case], extra: int = 0, rows: Rows = _all_rows
+        self, packing: Packing, cases: Sequence[Case], length: int = 0, rows: Rows = _all_rows
     ) -> str | None:
-        """The first such output, when `extra` padding is added."""
+        """The first such output, when the cases are padded to at least `length`."""
         seen: dict[str, Difference] = {}
         for case in cases:
-            for name, own in self._differences(packing, case, extra, rows).items():
+            for name, own in self._differences(packing, case, length, rows).items():
                 seen[name] = max(seen.get(name, own), own)
         possible = self.trace.differences(seen, self.per_token)
         return next((n for n in self.outputs if possible[n] > (n in self.per_token)), None)
@@ -51,11 +51,11 @@ class Comparison:
         return not all(of_empty[name] for name in self.outputs)
 
     def _differences(
-        self, packing: Packing, case: Case, extra: int, rows: Rows
+        self, packing: Packing, case: Case, length: int, rows: Rows
     ) -> dict[str, Difference]:
         feed, wanted = case
         real = feed[packing.mask] != 0
-        length = real.shape[1] + extra
+        length = max(length, real.shape[1])
         longer = {name: extended(feed[name], length) for name in packing.inputs}
         found = self.run(feed | longer | Packer(packing, False).pack(feed[packing.mask], length))
         return {n: self._difference(n, found[n], wanted[n], real, rows(real)) for n in wanted}
@@ -64,7 +64,7 @@ class Comparison:
         self, name: str, ours: Array, theirs: Array, real: Array, rows: Array
     ) -> Difference:
         if name not in self.outputs and theirs.dtype.kind == "f":
-            ours, theirs = np.maximum(ours, _MASKED), np.maximum(theirs, _MASKED)
+            ours, theirs = np.maximum(ours, MASKED), np.maximum(theirs, MASKED)
         if name in self.per_token:
             ours = ours[:, : real.shape[1]]
         if ours.shape != theirs.shape:

@@ -30,7 +30,7 @@ from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature, TensorSpec
 
 _SIZES = ((5, 11), (7, 13))  # primes, so that no other size is a multiple by chance
-_LONG_ROWS, _OTHER_SIZE = 4, 2
+_LONG_ROWS, _OTHER_SIZE = 5, 2
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,9 @@ def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
         feeds.append(_long_feed(signature, mask, inputs, longest))
     emptied = feeds[0] | {mask: feeds[0][mask].copy()}
     emptied[mask][1] = 0
+    shortest = min((profile.shapes[mask].min[1] for profile in profiles), default=_SIZES[0][1])
+    narrow = _feed(signature, mask, inputs, (_SIZES[0][0], max(shortest, 1)))
+    narrow[mask][:, 0] = 1
     try:
         observations = _observe(model, mask, feeds)
         per_token = frozenset(
@@ -63,11 +66,14 @@ def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
         trace = HeadTrace(model, mask_input, axes)
         shown = _showing(model, trace.compared)
         with _opened(shown) as run:
-            *cases, of_emptied = ((feed, run(feed)) for feed in (*feeds, emptied))
+            *cases, of_narrow, of_emptied = ((f, run(f)) for f in (*feeds, narrow, emptied))
         packed_graph.pack(Editor(shown), packing, observations)
         with _opened(shown) as run:
             comparison = Comparison(run, outputs, per_token, trace)
-            packing = _settle(packing, comparison, cases[: len(_SIZES)], cases[len(_SIZES) :])
+            short, long = cases[: len(_SIZES)], cases[len(_SIZES) :]
+            packing = _settle(packing, comparison, short, long)
+            extendable = _is_extendable(packing, comparison, [of_narrow, *short], longest)
+            packing = replace(packing, extendable=extendable)
             takes_empty = comparison.takes_empty(packing, of_emptied)
             return Study(replace(packing, takes_empty=takes_empty), observations)
     except Refused as error:
@@ -117,12 +123,12 @@ def _feed(
 
 
 def _long_feed(signature: Signature, mask: str, inputs: tuple[str, ...], length: int) -> Arrays:
-    """A window or a slice acts only on long batches. Two texts are as far from an end as can be."""
+    """A window or a slice acts only on long batches. Any threshold lies between these texts."""
     feed = _feed(signature, mask, inputs, (_LONG_ROWS, length))
     feed[mask][:] = 0
     place = np.arange(feed[mask].shape[1])
     first, last = place == 0, place == place[-1]
-    texts = first, last, (place % 5 != 1) & ~last, place >= len(place) // 4
+    texts = first, last, ~last, ~first, place % 5 != 1
     for row, tokens in zip(feed[mask], itertools.cycle(texts)):
         row[tokens] = 1
     return feed
@@ -161,7 +167,7 @@ def _showing(model: ir.Model, names: Collection[str]) -> ir.Model:
 def _settle(
     packing: Packing, comparison: Comparison, short: list[Case], long: list[Case]
 ) -> Packing:
-    """Finds which padding the head reads, and whether it minds more."""
+    """Finds which padding the head reads."""
     differing = comparison.differing
     for kept in ((), (0,), (-1,), (0, -1)):
         if output := differing(attempt := replace(packing, kept=kept), short):
@@ -170,8 +176,18 @@ def _settle(
             if kept != (0,) or differing(attempt, [*short, *long], rows=lambda real: real[:, 0]):
                 continue
             attempt = replace(attempt, needs_first=True)
-        with contextlib.suppress(Refused):  # the length is fixed
-            more = differing(replace(attempt, needs_first=False), short, extra=3)
-            return replace(attempt, extendable=more is None)
         return attempt
     raise Declined(f"its output {output!r} depends on the padding")
+
+
+def _is_extendable(
+    packing: Packing, comparison: Comparison, cases: list[Case], longest: int
+) -> bool:
+    """The narrowest cases are also made the widest, which crosses any threshold on the length."""
+    packing = replace(packing, needs_first=False)
+    wider = max(feed[packing.mask].shape[1] for feed, _ in cases) + 3
+    try:
+        trials = ((cases, wider), (cases[:2], longest))
+        return not any(comparison.differing(packing, *trial) for trial in trials)
+    except Refused:  # the length is fixed
+        return False
