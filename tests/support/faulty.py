@@ -83,6 +83,8 @@ def server_class(folder):
                     first[...] = np.nan
                 elif fault == "scaled":
                     first *= 1.5
+                elif fault == "slightly_off_alone" and len(first) == 1:
+                    first *= 1.012
                 elif fault == "row_leak" and len(first) > 1:
                     first[0] += 0.01 * first[1]
                 elif (fault == "wrong_at_max" and len(first) == 32) or (

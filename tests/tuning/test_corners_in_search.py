@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from planforge.errors import PlanforgeError
+from planforge.io import records
+from planforge.release import findings
+from planforge.tuning.trials.results import Shortlist, read_trials
 from support import faulty, graphs
 from support.projects import Project
 
@@ -40,7 +43,10 @@ def test_a_higher_rung_ships_and_the_summary_names_the_corner(tmp_path):
     assert ("0", "inaccurate") in int8_trials(project)
     manifest = project.manifest
     assert (list(manifest["kept_high"]), manifest["rejected_finalists"]) == (["y_node"], [])
-    assert any("at the corner main.min" in step for step in manifest["next_steps"])
+    (step,) = (step for step in manifest["next_steps"] if "at the corner main.min" in step)
+    assert "x [1, 1, 32]" in step
+    measure = findings.telling_measure(read_trials(project.release / "trials.jsonl"))
+    assert max(measure.values.values()) < measure.limit  # the chart is of the samples alone
 
 
 def test_simulation_spares_the_build_of_the_failing_rung(tmp_path):
@@ -57,3 +63,33 @@ def test_if_nothing_passes_the_corners_shapes_are_named(tmp_path):
     project = pooling_project(tmp_path, "precision=int8", "space.knobs.int8_rung=0")
     with pytest.raises(PlanforgeError, match=r"(?s)no route passed.*main.min: x \[1, 1, 32\]"):
         project.build()
+
+
+@pytest.mark.parametrize("misses_again", [False, True])
+def test_validation_decides_a_narrow_miss_of_a_drift(tmp_path, misses_again):
+    speeds = [{"when": {knob: "off"}, "latency": 0.5} for knob in ("spinning", "prepacking")]
+    doubtful = [{"when": {"spinning": "off"}, "output": "slightly_off_alone"}]
+    project = faulty.tuned(tmp_path, speeds + doubtful, overrides=["tune.finalists=1"])
+    project.write("conf/gate/default.yaml", {"checks": {"embedding": {"limit": 0.99999}}})
+    project.build(["compose", "export", "prepare", "calibrate", "tune"])
+    assert "inaccurate" not in {trial["status"] for trial in project.trials}
+    faulty.interpreter(tmp_path / "worker", speeds + doubtful * misses_again)
+    manifest = project.build(["validate", "serialize"]).manifest
+    assert manifest["changes"].keys() == {"prepacking", *["spinning"] * (not misses_again)}
+    assert len(manifest["rejected_finalists"]) == misses_again
+
+
+def test_a_leader_in_doubt_ships_with_a_higher_rung_in_reserve(tmp_path):
+    project = pooling_project(tmp_path, "precision=auto", "tune.budget.trials=20")
+    project.write("conf/gate/default.yaml", {"checks": {"embedding": {"limit": 0.995}}})
+    assert project.build().manifest["route"]["int8_rung"] == "0"
+    shortlist = records.read(Shortlist, project.folder / "build/main/finalists/shortlist.json")
+    assert [one.changes.get("int8_rung") for one in shortlist.finalists][:2] == [None, "1"]
+
+
+def test_the_reserve_ships_if_validation_confirms_the_miss(tmp_path):
+    project = pooling_project(tmp_path, "precision=auto", "tune.budget.trials=20")
+    project.write("conf/gate/default.yaml", {"checks": {"embedding": {"limit": 0.998}}})
+    assert project.build().manifest["route"]["int8_rung"] == "1"
+    (rejection,) = project.manifest["rejected_finalists"]
+    assert rejection["reason"].count("on main.min") == 1

@@ -122,14 +122,17 @@ def test_it_is_rebuilt_only_under_the_loader_interface(packed, tmp_path):
         project.build(["compose", "tune"])
 
 
-@pytest.mark.parametrize(
-    ("shortest", "expected"),
-    [(1, ["on", "off"]), pytest.param(22, [None, None], marks=pytest.mark.extended)],
-)
-def test_the_first_guess_packs_only_enough_padding(tmp_path, capsys, shortest, expected):
-    project = Project(tmp_path, encoder(), texts(80, 24, shortest=shortest))
+def test_the_first_guess_packs(tmp_path, capsys):
+    project = Project(tmp_path, encoder(), texts(80, 24))
     assert "release.interface: loader" in capsys.readouterr().out
-    assert searched(project.build(TO_TUNE)) == expected
+    assert searched(project.build(TO_TUNE)) == ["on", "off"]
+
+
+def test_without_padding_to_skip_the_model_is_not_studied(tmp_path, monkeypatch):
+    monkeypatch.delattr("planforge.rewrites.packing.packing_study.study")
+    project = Project(tmp_path, encoder(), texts(80, 24, shortest=22)).build()
+    assert searched(project) == [None, None]
+    assert any("too little padding" in step for step in project.manifest["next_steps"])
 
 
 @pytest.mark.parametrize(("interface", "is_all"), [("loader", True), ("plain", False)])

@@ -5,6 +5,8 @@ import pytest
 from planforge.errors import PlanforgeError
 from planforge.precision.quantization import block_rules
 from planforge.precision.sensitivity.ladder import read_ladders
+from planforge.tuning.clock import OutOfTime
+from planforge.tuning.lazy_ladders import LazyLadders
 from support import block_graphs, faulty, graphs
 from support.projects import Project
 
@@ -229,3 +231,19 @@ def test_a_shortcut_is_merged_where_the_model_has_one(tmp_path, shortcut):
     has_one = "Conv" in shortcut
     assert any("shortcuts" in changes for changes in tried(project.build())) == has_one
     assert ("shortcuts" in project.manifest["changes"]) == has_one
+
+
+def test_under_a_time_limit_a_missed_guess_keeps_its_rewrites_before_any_ladder(
+    tmp_path, monkeypatch
+):
+    def takes_all_the_time(self, precision):
+        self._context.job.clock.start -= 1000
+        raise OutOfTime
+
+    monkeypatch.setattr(LazyLadders, "learn", takes_all_the_time)
+    rules = [SPEEDS[2], {"when": {"precision": "int8"}, "latency": 0.5, "output": "scaled"}]
+    python = faulty.interpreter(tmp_path / "cpu", rules)
+    project = project_with(tmp_path, [], "tune.budget.seconds=1000", f"backend.python={python}")
+    changes = project.build().manifest["changes"]
+    assert tried(project)[0]["precision"] == "int8"
+    assert changes == {"one_token": "on", "fused_gelu": "on"}

@@ -4,6 +4,7 @@ import types
 
 import pytest
 
+from planforge.runtime.manifest import ServingPoint
 from planforge.search.comparison import ROUNDS
 from planforge.tuning.clock import Clock, OutOfTime
 from planforge.tuning.retiming import RoundPlan
@@ -35,7 +36,7 @@ def test_a_tail_or_a_mix_needs_every_feed_in_every_round(whole):
 @pytest.mark.parametrize(("metric", "calls"), [("median", 7 + 8), ("p95", 7 + 7 * 8)])
 def test_the_budget_keeps_back_what_slow_finalists_will_take(metric, calls):
     clock = Clock(1000, TimingSettings(), is_binding=True)
-    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=2000)
+    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=2000, serving=None)
     clock.count(trial, False, workload(7, metric))
     assert clock.left == pytest.approx(1000 - 2 * (2 * calls), abs=5)  # this route, and one more
 
@@ -85,9 +86,18 @@ def test_a_spent_budget_knows_what_would_have_been_enough():
 
 
 def test_the_budget_keeps_back_two_loads_for_each_finalist():
-    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=1)
+    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=1, serving=None)
     quick, slow = (Clock(100, TimingSettings(), is_binding=True) for _ in range(2))
     quick.count(trial, False, workload(7))
     slow.count(trial, False, workload(7), loading=15)
     assert quick.left - slow.left == pytest.approx(60, abs=5)  # this route, and one more
     assert int(slow.further_finalists) == 1
+
+
+def test_the_budget_keeps_back_whole_passes_for_a_slow_serving_point():
+    point = ServingPoint(batch=32, streams=1, samples_per_second=320, p99_ms=100)
+    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=1, serving=point)
+    clock = Clock(100, TimingSettings(), is_binding=True)
+    clock.count(trial, False, workload(7))
+    # Two finalists in 20 rounds, each a pass over eight batches and a call before and after it.
+    assert clock.until_the_end - clock.left == pytest.approx(2 * 20 * 10 * 0.1, abs=1)

@@ -58,6 +58,15 @@ def test_the_best_point_within_the_limit_ships_beside_the_baselines_own(project,
     assert chart.count("<circle") == len(serving["points"]) + len(serving["plain_points"])
 
 
+def test_without_time_to_spare_the_finalists_are_timed_at_their_own_points_only(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("planforge.tuning.clock.Clock.until_the_end", 0)
+    rules = [{"large_batches_alone": 4}, FASTER[0] | {"large_batches_alone": 1 / 4}]
+    project = faulty.tuned(tmp_path, rules, {"spinning": ["on", "off"]}, SERVING).build()
+    assert project.manifest["serving"]["plain"]["batch"] == 2
+
+
 def test_noise_in_the_baselines_search_is_no_speed_up(tmp_path):
     rules = [{"large_batches_alone": 4}, FASTER[0] | {"large_batches_alone": 1 / 4}]
     project = faulty.tuned(tmp_path, rules, {"spinning": ["on", "off"]}, SERVING).build()

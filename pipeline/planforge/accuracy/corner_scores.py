@@ -10,6 +10,7 @@ from planforge.runtime.manifest import GateResult
 
 CornerScores = dict[str, tuple[Score, ...]]
 _SHARE = 0.25  # of the samples' size, which is about what a corner adds to a trial's check
+_DOUBT = 1.5  # times a drift's limit
 
 
 def size_of(batch: Sample) -> int:
@@ -37,3 +38,9 @@ def measure(
 def misses(gate: Gate, scores: Sequence[Score], found: CornerScores) -> list[GateResult]:
     results = (r for name, own in found.items() for r in gate.for_corners(scores).judge(own, name))
     return [result for result in results if not result.passed]
+
+
+def is_clear(miss: GateResult) -> bool:
+    """A drift's limit follows the worst sample, so validation's may be higher than the search's."""
+    is_drift = miss.check in ("drift", "median_drift")
+    return not (is_drift and miss.value and miss.limit and miss.value <= _DOUBT * miss.limit)

@@ -77,3 +77,14 @@ def closest_miss(attempts: Iterable[Sequence[GateResult]]) -> int | None:
     distances = [max((r.miss for r in results), default=None) for results in attempts]
     measured = [(distance, i) for i, distance in enumerate(distances) if distance is not None]
     return min(measured)[1] if measured else None
+
+
+def failures(results: Iterable[GateResult]) -> str:
+    """Without a median that only repeats the worst sample, as that of a one-row corner does."""
+    failed = [result for result in results if not result.passed]
+    worst = {(r.output, r.on, r.value) for r in failed if r.check == "drift"}
+    return "; ".join(
+        str(r)
+        for r in failed
+        if r.check != "median_drift" or (r.output, r.on, r.value) not in worst
+    )

@@ -35,7 +35,7 @@ def telling_measure(trials: Sequence[Trial]) -> Measure | None:
     found: dict[tuple[str, str], dict[int, GateResult]] = {}
     for trial in trials:
         for gate in trial.gates:
-            if gate.value is not None:
+            if gate.value is not None and gate.on == "selection":
                 found.setdefault((gate.title, gate.output), {})[trial.index] = gate
 
     def weight(key: tuple[str, str]) -> tuple[bool, int, int, float]:

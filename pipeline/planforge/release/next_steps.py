@@ -35,7 +35,7 @@ def next_steps(
             "may come out slow, so these are not ruled out. More time builds each one alone."
         )
     yield from _failed_validation(shortlist, verdict)
-    yield from _near_miss(verdict, trials)
+    yield from _near_misses(shortlist, verdict, trials)
     compiles = declared(shortlist.platform.name).dialect.compiles
     yield from serving_steps(shortlist, verdict.winner, compiles)
     yield from (f"{note}." for note in shortlist.notes)
@@ -71,38 +71,49 @@ def _failed_validation(shortlist: Shortlist, verdict: Verdict) -> Iterator[str]:
         corners = f"{verdict.corner_advice} " * bool(verdict.corner_advice)
         yield (
             f"`{Route(first.changes)!r}` was {gain:.1f}x as fast as this release, but failed "
-            f"validation. {corners}If its error is acceptable, raise that check's limit; your own "
+            f"validation. {corners}If its error is acceptable, relax that check's limit; your own "
             "`relative` check replaces the drifts."
         )
 
 
-def _near_miss(verdict: Verdict, trials: Sequence[Trial]) -> Iterator[str]:
+def _near_misses(shortlist: Shortlist, verdict: Verdict, trials: Sequence[Trial]) -> Iterator[str]:
+    """One route that missed on the samples, and one that missed only at a corner."""
     own = next((t.latency_ms for t in trials if t.route == verdict.winner.route), None) or 0
     misses = [
         (worst, trial)
         for trial in trials
         if trial.status == "inaccurate" and own >= _WORTH_A_WORD * (trial.latency_ms or own)
-        if _excess(worst := max((g for g in trial.gates if not g.passed), key=_excess)) < math.inf
+        if _excess(worst := _worst_failure(trial)) < math.inf
     ]
-    if not misses:
-        return
-    gate, trial = min(misses, key=lambda miss: (max(_excess(miss[0]), _NARROW), miss[1].latency_ms))
-    is_narrow = _excess(gate) <= _NARROW
-    fix = "If that is acceptable, raise the limit, or gate on the model's task instead."
-    if not is_narrow:
-        fix = "A gate on the model's task may accept what this one does not."
-    elif gate.metric not in LOSSES:
-        fix = "If that is acceptable, lower the limit."
-    where = ""
-    if all(result.passed for result in trial.gates if result.on == "selection"):
-        where = f" at the corner {gate.on}"
-        fix = "If you never send such inputs, narrow the ranges in conf/profile/."
-    if is_narrow or where or gate.check == "relative":
-        yield (
+
+    def told(gate: GateResult, trial: Trial, where: str = "") -> str:
+        return (
             f"`{Route(trial.changes or {})!r}` was {own / (trial.latency_ms or own):.1f}x as fast "
             f"as this release, but the {wording.gate_name(gate)} on {gate.output!r}{where} was "
-            f"{gate.value:.3g}, and the limit is {gate.limit:.3g}. {fix}"
+            f"{gate.value:.3g}, and the limit is {gate.limit:.3g}."
         )
+
+    misses.sort(key=lambda miss: (max(_excess(miss[0]), _NARROW), miss[1].latency_ms))
+    for gate, trial in [miss for miss in misses if miss[0].on == "selection"][:1]:
+        if _excess(gate) > _NARROW:
+            fix = "A gate on the model's task may accept what this one does not."
+        elif gate.metric in LOSSES:
+            fix = "If that is acceptable, raise the limit, or gate on the model's task instead."
+        else:
+            fix = "If that is acceptable, lower the limit."
+        if _excess(gate) <= _NARROW or gate.check == "relative":
+            yield f"{told(gate, trial)} {fix}"
+    for gate, trial in [miss for miss in misses if miss[0].on != "selection"][:1]:
+        yield (
+            f"{told(gate, trial, f' at the corner {gate.on}')} That corner is "
+            f"{shortlist.corner_shapes[gate.on]}. If you never send such inputs, narrow the ranges "
+            "in conf/profile/."
+        )
+
+
+def _worst_failure(trial: Trial) -> GateResult:
+    failed = (gate for gate in trial.gates if not gate.passed)
+    return max(failed, key=lambda gate: (gate.on == "selection", _excess(gate)))
 
 
 def _excess(gate: GateResult) -> float:

@@ -47,11 +47,15 @@ def for_corners(results: Iterable[GateResult], corners: Mapping[str, Sample]) ->
     places = list(dict.fromkeys(result.on for result in results if not result.passed))
     if not places or not corners.keys() >= set(places):
         return ""
-    shapes = ", ".join(f"{n} {format_shape(a.shape)}" for n, a in corners[places[0]].feed.items())
+    shapes = shapes_of(corners[places[0]])
     return (
         f"It failed only at the profiles' corners, first at {places[0]}: {shapes}. If you never "
         "send such inputs, narrow the ranges in conf/profile/."
     )
+
+
+def shapes_of(corner: Sample) -> str:
+    return ", ".join(f"{name} {format_shape(array.shape)}" for name, array in corner.feed.items())
 
 
 def _whatever_the_precision(failed: list[GateResult]) -> str:

@@ -6,7 +6,8 @@ import time
 from dataclasses import dataclass, field
 
 from planforge.search.comparison import ROUNDS
-from planforge.tuning.retiming import RoundPlan
+from planforge.tuning.retiming import RoundPlan, round_seconds
+from planforge.tuning.serving.goal import MOST_FEEDS, traffic_seconds
 from planforge.tuning.trials.results import Trial
 from planforge.tuning.trials.settings import TimingSettings
 from planforge.tuning.trials.workloads import Workload
@@ -41,6 +42,9 @@ class Clock:
             self._runs.append(trial.seconds - trial.build_seconds)
             self._loads.append(loading)
             own = RoundPlan(workload, self.timing, trial.latency_ms).duration(trial.latency_ms)
+            if trial.serving:
+                feeds = min(self.timing.batches, MOST_FEEDS)
+                own = ROUNDS * traffic_seconds(trial.serving, *round_seconds(self.timing), feeds)
             self._retimings = sorted([*self._retimings, own])
             del self._retimings[_MOST_FINALISTS - 1 : -1]
 
@@ -58,7 +62,11 @@ class Clock:
         if self.seconds is None or not self.is_binding:
             return math.inf
         with_the_next = [*self._retimings, *self._retimings[-1:]][:_MOST_FINALISTS]
-        return self.start + self.seconds - time.monotonic() - sum(map(self._closing, with_the_next))
+        return self.until_the_end - sum(map(self._closing, with_the_next))
+
+    @property
+    def until_the_end(self) -> float:
+        return math.inf if self.seconds is None else self.start + self.seconds - time.monotonic()
 
     def _closing(self, retiming: float) -> float:
         """For one finalist, which is loaded once to be timed and once to be profiled."""

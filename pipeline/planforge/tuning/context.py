@@ -157,7 +157,9 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
             )
             ladders = calibration.ladders
             target, notes = offer_narrowing(target, model.signature, workload)
-            offer = packing_offer.offer(target, job.export, gate.layout.mask, profiles, workload)
+            offer = packing_offer.offer(
+                target, job.export, gate.layout.mask, profiles, workload, job.settings.rebuilds
+            )
             yield Context(
                 replace(job, target=offer.target),
                 workers,

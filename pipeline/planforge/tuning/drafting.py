@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from planforge.routes.route import Route
-from planforge.search.strategy import CLEARLY_SLOWER
 from planforge.tuning.loop import Loop
 from planforge.tuning.trials.draft_builds import DraftBuilds
 from planforge.tuning.trials.executors import Ahead
@@ -52,7 +51,7 @@ class Drafting:
         loop.executor.settle()
         one_trial, timings = loop.clock.expected(True), builds.width * loop.clock.expected(False)
         pace, seconds = loop.pace, loop.clock.left - timings - one_trial
-        too_slow_ms = CLEARLY_SLOWER * loop.fastest_ms * pace
+        too_slow_ms = loop.too_slow_ms * pace
         expected = self._expected(min(len(routes), builds.width))
         for done, measured in builds.measure(routes, too_slow_ms, seconds, expected):
             loop.keep_early(done, loop.key(done), measured)

@@ -104,6 +104,24 @@ class LazyLadders:
                 self._climb(simulation, precision, lowest)
         self.space = self._resolve()
 
+    def beyond_doubt(self, route: Route) -> Route | None:
+        """The route on the first higher rung that, in simulation, misses no corner at all."""
+        context, precision = self._context, route.get("precision", "fp32")
+        writer, axis = context.writer, self.space.axes.get(f"{precision}_rung")
+        if axis is None or not axis.ladder or len(axis.values) == 1:
+            return None
+        checks = context.gate, context.batches, context.corners
+        with simulator(writer.rewriter, writer.export.graph, precision) as simulation:
+            if self._ladders[precision].groups_unknown:
+                self._remember(precision, functools.partial(self._measure, simulation, precision))
+                self.space = self._resolve()
+            context.job.clock.check()
+            lowest = int(route.get(axis.name, 0)) + 1
+            rung = rung_screening.first_passing_rung(
+                simulation, writer, precision, *checks, lowest, beyond_doubt=True
+            )
+        return None if rung is None else self.space.change(route, {axis.name: str(rung)})
+
     def _climb(self, simulation: Simulator, precision: str, lowest: int) -> None:
         if self._ladders[precision].groups_unknown:
             self._remember(precision, functools.partial(self._measure, simulation, precision))

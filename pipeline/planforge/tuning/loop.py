@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from planforge import progress
+from planforge.accuracy import corner_scores
 from planforge.accuracy.gate import Gate
 from planforge.io import digests
 from planforge.routes.route import Route
@@ -60,7 +61,9 @@ class Loop:
     _graphs: dict[str, Route] = field(default_factory=dict)  # the last used come last
     _noises: list[float] = field(default_factory=list)
     fastest_ms: float = math.inf
-    reserve: Route | None = None  # a finalist in case the fastest ones fail validation together
+    too_slow_ms: float = math.inf  # to be worth checking. A route in doubt does not lower it
+    reserves: list[Route] = field(default_factory=list)  # in case the fastest all fail validation
+    doubtful: set[Route] = field(default_factory=set)  # they missed a corner's drift narrowly
     takes_drafts: bool = False  # as a route's first measurement
 
     @property
@@ -94,7 +97,7 @@ class Loop:
     ) -> None:
         """`again` is journalled apart, so that a resumed search hears what the first one did."""
         index = self.trials[route].index if route in self.trials else len(self.trials)
-        too_slow_ms = math.inf if in_full else CLEARLY_SLOWER * self.fastest_ms
+        too_slow_ms = math.inf if in_full else self.too_slow_ms
         key = self.key(route) + " again" * again
         measured = self.journal.get(key)
         reused = route not in self.early
@@ -216,9 +219,14 @@ class Loop:
     def _learn(self, route: Route, trial: Trial, measured: Measurement) -> None:
         self.outcomes[route] = self._outcome(route, trial, measured.pace)
         self._candidates.pop(route, None)
+        self.doubtful.discard(route)
+        if corner_scores.misses(self.gate, measured.scores, measured.corner_scores):
+            self.doubtful.add(route)
         if trial.status == "passed" and not trial.draft and self.space.allows(route):
             self._candidates[route] = self.outcomes[route]
             self.fastest_ms = min(self.fastest_ms, self.outcomes[route].cost)
+            if route not in self.doubtful:
+                self.too_slow_ms = min(self.too_slow_ms, CLEARLY_SLOWER * self.outcomes[route].cost)
             self.clock.is_binding = True
             self._noises.append(measured.noise)
             # Among the leaders alone, so that a trial costs the same however many came before.
@@ -233,5 +241,7 @@ class Loop:
         chosen = selection.finalists(
             self.space, candidates, self.settings.finalists, noise, further
         )
-        safer = (r for r in (self.reserve, *self.plain_routes, self.safest) if r is not None)
+        sure = [route for route in candidates if route not in self.doubtful]
+        sure.sort(key=lambda route: (candidates[route].cost, len(route)))
+        safer = (*sure[:1], *self.reserves, *self.plain_routes, self.safest)
         return list(dict.fromkeys([*chosen, *(r for r in safer if r in candidates)]))

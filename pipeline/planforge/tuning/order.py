@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from planforge.precision.registry import PRECISIONS
@@ -16,6 +17,7 @@ from planforge.tuning.lazy_ladders import LazyLadders
 from planforge.tuning.loop import DEFAULT, Loop
 
 Start = Callable[[], Search]  # in the space as it is then
+_WORTH_A_LADDER = 1.1  # as the speed that is at stake
 
 
 class Order:
@@ -50,23 +52,38 @@ class Order:
                 pass
             if not self._ladders.needed_for(loop.safest):
                 self._try(loop.safest, must=not loop.finalists())
-            self._try_reserve()
+            self._try_reserves()
 
-    def _try_reserve(self) -> None:
-        """Packing gains much at any precision, so it must not be lost with a quantized winner."""
-        loop, space = self._loop, self._loop.space
+    def _try_reserves(self) -> None:
+        """What the leader gains must not all be lost if it fails validation."""
+        loop = self._loop
         leader = next(iter(loop.finalists()), DEFAULT)
-        if (
-            packing.KNOB not in leader
-            or not PRECISIONS[leader.get("precision", "fp32")].needs_scales
-        ):
+        if packing.KNOB in leader:  # it gains much at any precision
+            self._reserve(self._unquantized(leader))
+        costs = (loop.outcomes[r].cost for r in loop.finalists() if r not in loop.doubtful)
+        if leader not in loop.doubtful or not self._has_room(None):
             return
-        safer = (space.plain or space.baseline).get("precision", "fp32")
-        route = space.change(leader, {"precision": safer})
-        if space.allows(route) and self._has_room(route) and not self._ladders.needed_for(route):
-            loop.reserve = route
+        if min(costs, default=math.inf) > _WORTH_A_LADDER * loop.outcomes[leader].cost:
+            loop.clock.check(loop.clock.expected(builds=True))
+            surer = self._ladders.beyond_doubt(leader)
+            loop.space = self._ladders.space
+            self._reserve(surer)
+
+    def _reserve(self, route: Route | None) -> None:
+        loop = self._loop
+        if route is not None and loop.space.allows(route) and self._has_room(route):
+            loop.reserves.append(route)
             if (trial := loop.trials.get(route)) is None or trial.status == "slow" or trial.draft:
                 loop.attempt(route, in_full=True, again=bool(trial and not trial.draft))
+
+    def _unquantized(self, route: Route) -> Route | None:
+        """The same route in the plain precision, if that could be built at once."""
+        space = self._loop.space
+        if not PRECISIONS[route.get("precision", "fp32")].needs_scales:
+            return None
+        precision = (space.plain or space.baseline).get("precision", "fp32")
+        safer = space.change(route, {"precision": precision})
+        return safer if space.allows(safer) and not self._ladders.needed_for(safer) else None
 
     @contextlib.contextmanager
     def _while_time_lasts(self) -> Iterator[None]:
@@ -98,6 +115,7 @@ class Order:
                 for position, route in enumerate(batch):
                     if self._is_too_late_to_draft(route):
                         return True
+                    self._keep_the_rewrites(route)
                     if self._has_room(route) and self._learn_for(route):
                         return False
                     self._try(route, batch[position + 1 :])
@@ -105,6 +123,14 @@ class Order:
                     break
                 batch = search.send([loop.outcomes[route] for route in batch])
         return True
+
+    def _keep_the_rewrites(self, route: Route) -> None:
+        """Mending an inaccurate guess may take all the time there is, so its rewrites go first."""
+        loop, guess = self._loop, self._loop.space.first_guess
+        missed = guess in loop.trials and loop.trials[guess].status == "inaccurate"
+        is_at_risk = loop.clock.seconds and missed and self._ladders.needed_for(route)
+        if is_at_risk and (safer := self._unquantized(guess)) is not None:
+            self._try(safer)
 
     def _is_too_late_to_draft(self, route: Route) -> bool:
         drafting = self._drafting
@@ -121,7 +147,7 @@ class Order:
             self._loop.space = self._ladders.space
         return bool(needed)
 
-    def _has_room(self, route: Route) -> bool:
+    def _has_room(self, route: Route | None) -> bool:
         counted = {*self._loop.trials, *self._anchors}
         return route in counted or self._most is None or len(counted) < self._most
 

@@ -13,7 +13,7 @@ from planforge.io.frames import Array
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packed_region import Declined
 from planforge.rewrites.packing.packing_study import Study
-from planforge.shapes.packing import SLOTS, Packing
+from planforge.shapes.packing import KNOB, SLOTS, Packing
 from planforge.shapes.profile import Profile, tightest
 from planforge.tuning.target import Target
 from planforge.tuning.trials.workloads import Workload
@@ -21,6 +21,10 @@ from planforge.tuning.trials.workloads import Workload
 # Packing has its own cost, and makes attention's mask larger.
 _LEAST_GAIN = 1.15
 _SHORT_ROW, _MOST_GROWTH = 128, 1.5  # up to here, attention is a small part of a row's work
+_TOO_LITTLE = (
+    "Packing was not tried, as the timed batches have too little padding. If yours have more, "
+    "raise the profile's `opt` batch size, or give samples of more varied lengths"
+)
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,14 @@ class PackingOffer:
 
 
 def offer(
-    target: Target, export: Export, mask: str | None, profiles: Sequence[Profile], work: Workload
+    target: Target,
+    export: Export,
+    mask: str | None,
+    profiles: Sequence[Profile],
+    work: Workload,
+    rebuilds: bool,
 ) -> PackingOffer:
-    """`mask` is the input that marks the samples' padding."""
+    """`mask` is the input that marks the samples' padding. A rebuild may have a packed route."""
     facts, dialect = export.facts(), target.host.info.dialect
     if "attention" not in facts.traits or all(len(s.dims) != 2 for s in facts.signature.inputs):
         return PackingOffer(target.without_packing("the model has no masked attention"))
@@ -44,6 +53,9 @@ def offer(
     could_pay = mask is not None and gain(Packing(mask, (), ())) >= _LEAST_GAIN
     if target.interface == "plain" and not could_pay:
         return PackingOffer(target)
+    own = target.space.backends.get(target.host.info.platform.name, {})
+    if not (could_pay or rebuilds or KNOB in {*target.space.knobs, *own, *target.options}):
+        return PackingOffer(target.without_packing(), notes=(_TOO_LITTLE,) if mask else ())
     try:
         with progress.step("checking that packing changes no result"):
             study = PackTokens(dialect=dialect).examine(files.load(export.graph), profiles)

@@ -24,8 +24,9 @@ def first_passing_rung(
     batches: Iterable[Sample],
     corners: Mapping[str, Sample],
     lowest: int = 0,
+    beyond_doubt: bool = False,
 ) -> int | None:
-    """None if even the safest rung that is known fails."""
+    """None if even the safest rung that is known fails. `beyond_doubt` counts narrow misses."""
     ladder = writer.ladders[precision]
 
     def some() -> Iterable[Sample]:
@@ -47,12 +48,13 @@ def first_passing_rung(
                 at_corners = corner_scores.measure(gate, scores, corners, run)
             except ReferenceFailed:
                 return False
-        if corner_scores.misses(gate, scores, at_corners):
+        misses = corner_scores.misses(gate, scores, at_corners)
+        if any(beyond_doubt or corner_scores.is_clear(miss) for miss in misses):
             return False
         return all(result.passed for result in gate.judge(scores, "simulation", precision))
 
     # Most models pass on the first rung, so it is tried before the search by halves.
     if lowest == 0 and passes(0):
         return 0
-    rung = bisect.bisect_left(range(len(ladder.rungs)), True, 1, key=passes)
+    rung = bisect.bisect_left(range(len(ladder.rungs)), True, max(lowest, 1), key=passes)
     return rung if rung < len(ladder.rungs) else None

@@ -13,7 +13,7 @@ from planforge.routes.route import Route
 from planforge.runtime.manifest import Comparison
 from planforge.search import selection
 from planforge.search.comparison import speedup
-from planforge.tuning import noisy_engines, release_files, retiming
+from planforge.tuning import advice, noisy_engines, release_files, retiming
 from planforge.tuning.context import Context
 from planforge.tuning.loop import DEFAULT, Loop
 from planforge.tuning.retiming import Retimed
@@ -99,6 +99,7 @@ def _write(loop: Loop, finalists: list[Route], context: Context, notes: Sequence
             (*notes, *context.notes),
             template.packing,
             loop.clock.wanted if loop.spent_budget == "tune.budget.seconds" else None,
+            {name: advice.shapes_of(corner) for name, corner in context.corners.items()},
         )
         write_ladders(partial, context.ladders)
         records.write(partial / folder.shortlist.name, shortlist)

@@ -11,7 +11,7 @@ from planforge import progress
 from planforge.accuracy import intervals, sample_counts
 from planforge.accuracy.gate import Gate
 from planforge.accuracy.settings import GateSettings
-from planforge.accuracy.verdicts import closest_miss
+from planforge.accuracy.verdicts import closest_miss, failures
 from planforge.backends.protocol import EngineSpec, Unavailable
 from planforge.data.batches import batching
 from planforge.data.batches.corners import corners
@@ -81,7 +81,7 @@ class Validation:
                     if not reason:
                         finalist = self._timed(shortlist, finalist, serving)
                         results = self._judge(shortlist, finalist, own, batches, derived, serving)
-                        reason = "; ".join(str(result) for result in results if not result.passed)
+                        reason = failures(results)
                 except Unavailable:
                     raise
                 except TooSlow as error:

@@ -1,5 +1,6 @@
 """What `samples_per_second` asks of an engine, and measuring a loaded one against it."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,14 @@ _MOST_STREAMS = 8
 _CALLS_A_STREAM = 3
 _CALLS_FOR_P99 = 100
 _PARTS = 4
+
+
+def traffic_seconds(point: ServingPoint, warm_up: float, timed: float, feeds: int) -> float:
+    """How long `Meter.traffic` takes. It makes whole passes, which slow calls stretch."""
+    call = point.batch / point.samples_per_second
+    least = math.ceil(_CALLS_A_STREAM * point.streams / feeds) * feeds
+    passes = math.ceil(timed / (call * feeds)) * feeds
+    return max(warm_up, call * point.streams) + call * (max(least, passes) + point.streams)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The finalists timed again in turns, each at its own best point."""
 
 import functools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -21,7 +22,8 @@ Place = tuple[int, int]  # a batch size and a number of streams
 def retime_serving(loop: Loop, runner: Runner, routes: Sequence[Route]) -> Retimed:
     """A route that now misses the limit moves to its next best point, and all are timed anew.
 
-    Each is also tried at the leader's point, as noise may have misled the search for its own.
+    If time remains, each is also tried at the leader's point, as noise may have misled the search
+    for its own.
     """
     goal, meters = runner.goal, dict[Route, Meter]()
     assert goal
@@ -43,7 +45,9 @@ def retime_serving(loop: Loop, runner: Runner, routes: Sequence[Route]) -> Retim
 
     while True:
         size = sum(_device_bytes(loop, r) * max(n for _, n in places[r]) for r in chosen)
+        began = time.monotonic()
         rounds, again = in_turns(runner, routes, loop.settings.seed, start, size), False
+        has_time = loop.clock.until_the_end > 2 * (time.monotonic() - began)
         for route, own in chosen.items():
             timed = [point(route, where, rounds[route]) for where in places[route]]
             chosen[route] = functools.reduce(Serving.at, [*timed, points.best(timed, limit)], own)
@@ -55,7 +59,7 @@ def retime_serving(loop: Loop, runner: Runner, routes: Sequence[Route]) -> Retim
             places[route] = [chosen[route].where]
             tried[route].add(chosen[route].where)
             fits = leader.streams in goal.streams(_device_bytes(loop, route))
-            if fits and leader.where not in tried[route]:
+            if has_time and fits and leader.where not in tried[route]:
                 places[route].append(leader.where)
                 tried[route].add(leader.where)
                 again = True

@@ -2,6 +2,7 @@
 
 from planforge.accuracy import corner_scores
 from planforge.accuracy.gate import Gate
+from planforge.accuracy.verdicts import failures
 from planforge.precision.registry import lowest_precision
 from planforge.tuning.settings import LimitSettings
 from planforge.tuning.trials.measurement import Measurement
@@ -13,8 +14,9 @@ def judge(
 ) -> Trial:
     precision = lowest_precision(measured.variant.precision_share if measured.variant else ())
     gates = tuple(gate.judge(measured.scores, "selection", precision))
-    gates += tuple(corner_scores.misses(gate, measured.scores, measured.corner_scores))
-    misses = [str(result) for result in gates if not result.passed]
+    at_corners = corner_scores.misses(gate, measured.scores, measured.corner_scores)
+    gates += tuple(filter(corner_scores.is_clear, at_corners))
+    misses = failures(gates)
     oversize = [
         f"it takes {size / 2**20:.4g} MB, and tune.limits.{key} is {limit:g}"
         for key, size, limit in (
@@ -34,7 +36,7 @@ def judge(
         round(measured.build_seconds, 3),
         measured.engine,
         gates,
-        measured.message or "; ".join(oversize or misses),
+        measured.message or "; ".join(oversize) or misses,
         crowded=measured.crowded,
         serving=measured.serving,
         draft=measured.draft,

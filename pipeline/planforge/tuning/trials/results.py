@@ -97,6 +97,7 @@ class Shortlist:
     notes: tuple[str, ...] = ()  # for the user, at the end
     packing: Packing | None = None
     seconds_for_more: float | None = None  # the least budget that would have allowed one more step
+    corner_shapes: dict[str, str] = field(default_factory=dict)  # of those that the search ran
 
     def packing_of(self, finalist: Finalist) -> Packing | None:
         return self.packing if (self.options | finalist.route).get(KNOB) == "on" else None
