@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from planforge.runtime.manifest import ServingPoint
+from planforge.runtime.manifest import Serving
 from planforge.search.comparison import ROUNDS
 from planforge.tuning.clock import Clock, OutOfTime
 from planforge.tuning.retiming import RoundPlan
@@ -94,10 +94,11 @@ def test_the_budget_keeps_back_two_loads_for_each_finalist():
     assert int(slow.further_finalists) == 1
 
 
-def test_the_budget_keeps_back_whole_passes_for_a_slow_serving_point():
-    point = ServingPoint(batch=32, streams=1, samples_per_second=320, p99_ms=100)
+@pytest.mark.parametrize(("p99_limit", "rounds"), [(None, 8), (150, 20)])
+def test_the_budget_keeps_back_whole_passes_for_a_slow_serving_point(p99_limit, rounds):
+    point = Serving(32, 1, 160, 200, "device", p99_limit, ())
     trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=1, serving=point)
     clock = Clock(100, TimingSettings(), is_binding=True)
     clock.count(trial, False, workload(7))
-    # Two finalists in 20 rounds, each a pass over eight batches and a call before and after it.
-    assert clock.until_the_end - clock.left == pytest.approx(2 * 20 * 10 * 0.1, abs=1)
+    # Two finalists. A round is a pass over eight batches and a call before and after it.
+    assert clock.until_the_end - clock.left == pytest.approx(2 * rounds * 10 * 0.2, abs=1)

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 
 from planforge.search.comparison import ROUNDS
-from planforge.tuning.retiming import RoundPlan, round_seconds
-from planforge.tuning.serving.goal import MOST_FEEDS, traffic_seconds
+from planforge.tuning.retiming import RoundPlan
+from planforge.tuning.serving import rounds
 from planforge.tuning.trials.results import Trial
 from planforge.tuning.trials.settings import TimingSettings
 from planforge.tuning.trials.workloads import Workload
@@ -42,9 +42,8 @@ class Clock:
             self._runs.append(trial.seconds - trial.build_seconds)
             self._loads.append(loading)
             own = RoundPlan(workload, self.timing, trial.latency_ms).duration(trial.latency_ms)
-            if trial.serving:
-                feeds = min(self.timing.batches, MOST_FEEDS)
-                own = ROUNDS * traffic_seconds(trial.serving, *round_seconds(self.timing), feeds)
+            if point := trial.serving:
+                own = rounds.count([point], self.timing) * rounds.seconds(point, self.timing)
             self._retimings = sorted([*self._retimings, own])
             del self._retimings[_MOST_FINALISTS - 1 : -1]
 

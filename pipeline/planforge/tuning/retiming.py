@@ -23,7 +23,7 @@ from planforge.workers.client import LoadedEngine
 _MOST_BYTES = 3 << 30  # larger engines take turns in memory too
 _MOST_DEVICE_BYTES = 12 << 30  # with the activations of all their streams
 _ROUNDS_PER_LOAD = 4
-_FEW_ROUNDS, _ROUNDS_ALONE = 8, 2
+FEW_ROUNDS, _ROUNDS_ALONE = 8, 2
 _ENOUGH_CALLS = 200  # in a round
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class RoundPlan:
         least_calls = count if each == count else 1
         if least_calls * self.slowest_ms < 1000 * self.timing.seconds:
             return ROUNDS
-        return max(_ROUNDS_ALONE if self.is_alone else _FEW_ROUNDS, math.ceil(count / each))
+        return max(_ROUNDS_ALONE if self.is_alone else FEW_ROUNDS, math.ceil(count / each))
 
     def feeds(self, turn: int) -> list[int]:
         return self.workload.part(turn, self._long_ms / self.slowest_ms)

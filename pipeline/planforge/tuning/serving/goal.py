@@ -1,6 +1,5 @@
 """What `samples_per_second` asks of an engine, and measuring a loaded one against it."""
 
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,17 +17,9 @@ from planforge.workers.overlapping_calls import Traffic
 
 MOST_FEEDS = 8  # each may take a CUDA graph on every stream
 _MOST_STREAMS = 8
-_CALLS_A_STREAM = 3
+CALLS_A_STREAM = 3
 _CALLS_FOR_P99 = 100
 _PARTS = 4
-
-
-def traffic_seconds(point: ServingPoint, warm_up: float, timed: float, feeds: int) -> float:
-    """How long `Meter.traffic` takes. It makes whole passes, which slow calls stretch."""
-    call = point.batch / point.samples_per_second
-    least = math.ceil(_CALLS_A_STREAM * point.streams / feeds) * feeds
-    passes = math.ceil(timed / (call * feeds)) * feeds
-    return max(warm_up, call * point.streams) + call * (max(least, passes) + point.streams)
 
 
 @dataclass
@@ -48,7 +39,7 @@ class Meter:
             feeds = self.batcher.feeds(batch, self.most_feeds)
             self.engine.keep_feeds(batch, feeds, self.inputs == "host")
             self._rows[batch] = statistics.fmean(map(rows, feeds))
-        calls = max(calls, _CALLS_A_STREAM * streams)
+        calls = max(calls, CALLS_A_STREAM * streams)
         return self.engine.measure_streams(batch, streams, warmup_s, seconds, calls)
 
     def point(self, batch: int, streams: int, parts: Sequence[Traffic]) -> ServingPoint:

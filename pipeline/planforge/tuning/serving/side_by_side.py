@@ -11,6 +11,7 @@ from planforge.runtime.manifest import Serving, ServingPoint
 from planforge.tuning.loop import Loop
 from planforge.tuning.retiming import Retimed, in_turns, round_seconds
 from planforge.tuning.serving import points
+from planforge.tuning.serving import rounds as serving_rounds
 from planforge.tuning.serving.goal import Meter
 from planforge.tuning.trials.runner import Runner
 from planforge.workers.client import LoadedEngine
@@ -46,7 +47,8 @@ def retime_serving(loop: Loop, runner: Runner, routes: Sequence[Route]) -> Retim
     while True:
         size = sum(_device_bytes(loop, r) * max(n for _, n in places[r]) for r in chosen)
         began = time.monotonic()
-        rounds, again = in_turns(runner, routes, loop.settings.seed, start, size), False
+        count = serving_rounds.count(chosen.values(), goal.timing)
+        rounds, again = in_turns(runner, routes, loop.settings.seed, start, size, count), False
         has_time = loop.clock.until_the_end > 2 * (time.monotonic() - began)
         for route, own in chosen.items():
             timed = [point(route, where, rounds[route]) for where in places[route]]
