@@ -93,3 +93,29 @@ def test_the_reserve_ships_if_validation_confirms_the_miss(tmp_path):
     assert project.build().manifest["route"]["int8_rung"] == "1"
     (rejection,) = project.manifest["rejected_finalists"]
     assert rejection["reason"].count("on main.min") == 1
+
+
+@pytest.mark.parametrize("precision", ["auto", "int8"])
+def test_a_layer_that_clips_only_the_corner_is_the_first_to_leave_int8(tmp_path, precision):
+    text = """g (float[N,S,32] x) => (float[N,32] y) {
+        wide = Mul(x, uneven)
+        a = MatMul(wide, w0)
+        b = MatMul(a, w1)
+        c = MatMul(b, w1)
+        d = MatMul(c, w1)
+        mean = ReduceMean<axes=[1], keepdims=0>(d)
+        y = MatMul(mean, w1)
+    }"""
+    w1, uneven = np.linalg.qr(graphs.normal(32, 32))[0], np.float32([4] + [1] * 31)
+    model = graphs.model(text, w0=w1 / uneven[:, None], w1=w1, uneven=uneven)
+    rules = [{"when": {"precision": "int8"}, "latency": 0.5}]
+    rules += [{"when": {"int8_rung": str(n)}, "latency": 1 + n / 5} for n in range(1, 6)]
+    settings = [f"backend.python={faulty.interpreter(tmp_path / 'worker', rules)}"]
+    settings += ["profile.main.dims.S={min: 1, opt: 64, max: 64}", f"precision={precision}"]
+    data = {"x": graphs.normal(300, 64, 32)}
+    project = Project(tmp_path / "project", model, data, [*settings, "tune.budget.trials=20"])
+    project.write("conf/space/quick.yaml", {"knobs": {"calibration": "max"}})
+    project.write("conf/gate/default.yaml", {"checks": {"relative": {"limit": 0.2}}})
+    kept = project.build().manifest["kept_high"]
+    assert list(kept) == ["y_node"]
+    assert "at the smallest corner" in kept["y_node"]

@@ -34,9 +34,7 @@ def fix_for(
         return f"Fix: {_LOOSEN}"
     kept = [f"    - {json.dumps(node)}" for node in ladder.high(rung, precision)]
     worst = [
-        f"    - {json.dumps(node)}  # its group alone puts a {group.error:.2%} error on the outputs"
-        for group in culprits
-        for node in group.nodes
+        f"    - {json.dumps(node)}  # {group.harm}" for group in culprits for node in group.nodes
     ]
     lines = "\n".join(("pin:", "  fp32:", *worst, *kept))
     return f"Fix: add these lines to conf/precision/{precision}.yaml. Or {_LOOSEN}\n{lines}"

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from planforge.accuracy import sample_counts
+from planforge.accuracy import corner_scores, sample_counts
 from planforge.io import digests, records
+from planforge.precision.recipe import Recipe
 from planforge.precision.registry import FLOATS, PRECISIONS
 from planforge.precision.sensitivity import group_errors
-from planforge.precision.sensitivity.ladder import Ladder
+from planforge.precision.sensitivity.ladder import Ladder, spoils_a_corner
 from planforge.precision.sensitivity.simulation import Simulator, simulator
 from planforge.routes.route import Route
 from planforge.routes.space import Space
@@ -30,6 +31,9 @@ class LazyLadders:
         self._left_out: set[str] = set()
         self._likeliest = "fp16"
         self.notes: list[str] = []  # on those of them that the user may want to try
+        self._smallest = min(context.corners.values(), key=corner_scores.size_of, default=None)
+        for precision in list(self._ladders):
+            self._show_the_corner(precision)
         self.widest = self.space = self._resolve()
         self._brief, self._is_auto = self.space.brief and is_auto, is_auto
         # Where knobs are dealt at random, the space must not change on the way.
@@ -38,6 +42,17 @@ class LazyLadders:
             job.progress.note(text)
         if job.target.precision.name == "auto":
             self._leave_out_the_hopeless()
+
+    def _show_the_corner(self, precision: str) -> None:
+        """A named precision's ladder comes from the calibrate stage, which knows no profile."""
+        known, context = self._ladders[precision], self._context
+        if not (self._smallest and known.groups and PRECISIONS[precision].needs_scales):
+            return
+        writer, recipe = context.writer, Recipe(precision, known.knobs)
+        with simulator(writer.rewriter, writer.export.graph, precision) as simulation:
+            errors = simulation.isolated().errors(recipe, [self._smallest], context.gate.layout)
+            if spoils_a_corner(errors.max(initial=0), known.groups):
+                self._remember(precision, functools.partial(self._measure, simulation, precision))
 
     def _leave_out_the_hopeless(self) -> None:
         job = self._context.job
@@ -153,7 +168,9 @@ class LazyLadders:
 
     def _measure(self, simulation: Simulator, precision: str) -> Ladder:
         job, knobs = self._context.job, self._ladders[precision].knobs
-        return group_errors.measure(simulation, job.calibration, precision, knobs, job.clock.check)
+        return group_errors.measure(
+            simulation, job.calibration, precision, knobs, job.clock.check, self._smallest
+        )
 
     def _remember(self, precision: str, measure: Callable[[], Ladder]) -> None:
         """Kept beside the journal, so that a resumed search need not measure it again."""

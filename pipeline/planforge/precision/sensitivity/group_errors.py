@@ -55,6 +55,7 @@ def measure(
     precision: str,
     knobs: dict[str, str],
     before_each: Callable[[], None] = lambda: None,
+    corner: Sample | None = None,
 ) -> Ladder:
     alone, kind, layout = simulation.isolated(), PRECISIONS[precision], calibration.facts().layout
     model, work = files.load(alone.prepared), alone.rewriter.statistics.work
@@ -66,6 +67,7 @@ def measure(
     nodes.sort(key=lambda node: block_of.get(node, -1))
     names, total = [queries.name_of(node) for node in nodes], sum(work.values()) or 1
     samples = _affordable(calibration, alone.rewriter.statistics, _WORK_PER_TRY, 32)
+    tried = [*samples, corner] if corner else samples
     starts = [
         i
         for i, node in enumerate(nodes)
@@ -77,10 +79,17 @@ def measure(
     for members in progress.track(chunks, f"measuring sensitivity to {precision}", len(chunks)):
         before_each()
         others = dict.fromkeys(set(names) - set(members), "")
-        error = rms(alone.errors(Recipe(precision, knobs, others), samples, layout))
+        errors = alone.errors(Recipe(precision, knobs, others), tried, layout)
+        of_samples, at_corner = np.split(errors, [sum(len(s.expected) for s in samples)])
         share = sum(work.get(name, 0) for name in members) / total
-        groups.append(Group(members, float(f"{error:.4g}"), share))
+        groups.append(
+            Group(members, _short(rms(of_samples)), share, _short(at_corner.max(initial=0)))
+        )
     return ladder.build(knobs, groups)
+
+
+def _short(error: float) -> float:
+    return float(f"{error:.4g}")
 
 
 def _affordable(

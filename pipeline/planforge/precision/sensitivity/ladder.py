@@ -1,5 +1,6 @@
 """A short series of graphs for one precision, from everything low to nearly everything safe."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ from planforge.io import records
 _ERROR_LEFT = (0.6, 0.35, 0.15, 0.05, 0.01)
 RUNGS = len(_ERROR_LEFT) + 1
 _LEAST_WORK_LEFT = 0.1
+_SPOILS_A_CORNER = 2  # times the error that all groups together put on the samples
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,13 @@ class Group:
     nodes: tuple[str, ...]
     error: float  # the outputs' relative error when these nodes alone are low
     work: float  # their share of the compute
+    corner_error: float = 0.0  # like `error`, on the smallest input that a profile allows
+
+    @property
+    def harm(self) -> str:
+        harm = f"its group alone puts a {self.error:.2%} error on the outputs"
+        is_worse = self.corner_error > _SPOILS_A_CORNER * self.error
+        return harm + f", and {self.corner_error:.2%} at the smallest corner" * is_worse
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Ladder:
 
     def high(self, rung: int, precision: str) -> dict[str, str]:
         return {
-            node: f"in {precision}, its group alone puts a {group.error:.2%} error on the outputs"
+            node: f"in {precision}, {group.harm}"
             for group in self.groups[: self.rungs[rung]]
             for node in group.nodes
         }
@@ -46,14 +55,25 @@ class Ladder:
         return [group for group in low[:8] if group.error >= low[0].error / 3]
 
 
+def spoils_a_corner(error: float, groups: Sequence[Group]) -> bool:
+    return error > _SPOILS_A_CORNER * math.hypot(*(group.error for group in groups))
+
+
 def build(knobs: dict[str, str], groups: Sequence[Group]) -> Ladder:
-    """Errors of separate groups are taken to add up in their squares."""
-    order = sorted(groups, key=lambda group: -(group.error**2) / (group.work + 1e-3))
-    squares, work = [group.error**2 for group in order], sum(group.work for group in order)
-    rungs = [0]
-    for allowed in _ERROR_LEFT:
+    """Errors of separate groups are taken to add up in their squares.
+
+    A group that is harmless on the samples may clip an unusual input. Such groups go first.
+    """
+    work = sum(group.work for group in groups)
+    spoilers = [group for group in groups if spoils_a_corner(group.corner_error, groups)]
+    if sum(group.work for group in spoilers) > work / 2:  # then no few groups are to blame
+        spoilers = []
+    order = sorted(groups, key=lambda g: (g not in spoilers, -(g.error**2) / (g.work + 1e-3)))
+    squares, rungs = [group.error**2 for group in order], [0]
+    for allowed in (1.0, *_ERROR_LEFT[1:]) if spoilers else _ERROR_LEFT:
         count = next(n for n in range(len(order) + 1) if sum(squares[n:]) <= allowed * sum(squares))
-        count = max(count, rungs[-1] + 1)  # one overwhelming group must not use up every rung
+        # One overwhelming group must not use up every rung.
+        count = max(count, rungs[-1] + 1, len(spoilers))
         if count < len(order) and sum(g.work for g in order[count:]) >= _LEAST_WORK_LEFT * work:
             rungs.append(count)
     return Ladder(knobs, tuple(order), tuple(rungs))
