@@ -1,5 +1,7 @@
 import pytest
 
+from planforge.errors import PlanforgeError
+from planforge.project.commands import dvc_repro
 from support import runtimes
 from support.projects import command
 
@@ -34,6 +36,11 @@ def test_a_failed_init_writes_nothing(tmp_path, existing, arguments, message):
     assert message in done.stdout
     assert "Traceback" not in done.stdout
     assert [path.name for path in tmp_path.iterdir()] == [existing]
+
+
+def test_build_says_where_an_override_belongs():
+    with pytest.raises(PlanforgeError, match=r"such as precision=int8.*params\.yaml"):
+        dvc_repro(["--jobs=1", "precision=int8"])
 
 
 @pytest.mark.extended

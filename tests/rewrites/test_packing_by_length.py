@@ -23,6 +23,9 @@ _READS_PADDING = {
     "chosen penalty": f"""{_GATE}  pads = Sub(one, wide_mask)  low = Mul(pads, penalty)
         shift = Where(wide_rare, zero, low)  shifted = Add(h2, shift)
         y = ReduceMax<axes=[1], keepdims=0>(shifted)""",
+    "penalty on a whole text": f"""{_GATE}  shut = Sub(one, gate)  kept = Mul(wide_mask, shut)
+        pads = Sub(one, kept)  is_pad = Cast<to=9>(pads)  logits = Where(is_pad, penalty, h2)
+        weights = Softmax<axis=1>(logits)  {_SUM}""",
     "chosen index": f"""{_FIRST}  middle_place = Sub(end, unit)
         place = Where(rare, middle_place, first)  {_PICK}""",
     "shifted index": f"""{_FIRST}  back = Cast<to=7>(rare)  place = Sub(first, back)  {_PICK}""",
@@ -43,6 +46,13 @@ _SAFE = {
         {_SUM}""",
     "weights by length": f"""{_CONDITIONS["one length"]}  {_GATE}  factor = Add(gate, one)
         is_token = Greater(wide_mask, zero)  weights = Where(is_token, factor, zero)  {_SUM}""",
+    "all but a prompt": f"""column = Unsqueeze(count, at1)  is_prompt = Less(column, unit)
+        weights = Where(is_prompt, zero, wide_mask)  {_SUM}""",
+    "a temperature by length": f"""is_pad = Less(wide_mask, one)  low = Where(is_pad, penalty, h2)
+        total = ReduceSum(wide_mask, at1)  root = Sqrt(total)  logits = Div(low, root)
+        weights = Softmax<axis=1>(logits)  {_SUM}""",
+    "the token before the padding": f"""pads = Sub(one, real)  first_pad = ArgMax<axis=1>(pads)
+        before = Sub(first_pad, unit)  place = Mod(before, length)  {_PICK}""",
     "the last token": f"""is_token = Greater(attention_mask, nil)  ones = Cast<to=7>(is_token)
         ranks = Mul(ones, count)  place = ArgMax<axis=1>(ranks)  {_PICK}""",
 }
@@ -54,6 +64,11 @@ def test_a_head_whose_lengths_never_uncover_padding_is_packed_exactly(tmp_path, 
     run = packed_run(tmp_path, proto)
     for feed in (texts(12, 40), texts(12, 40, side="left"), texts(12, 24, shortest=23)):
         encoders.assert_close(run(feed), graphs.run(proto, feed)["y"], feed)
+
+
+def test_a_head_that_counts_on_right_padding_is_told_so(tmp_path):
+    with pytest.raises(Declined, match="unless that is on the right"):
+        examined(tmp_path, encoder(head=f"{_COUNTS}  place = Sub(number, unit)  {_PICK}"))
 
 
 def test_layers_that_stop_masking_long_texts_are_declined(tmp_path):

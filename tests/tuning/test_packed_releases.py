@@ -128,11 +128,17 @@ def test_the_first_guess_packs(tmp_path, capsys):
     assert searched(project.build(TO_TUNE)) == ["on", "off"]
 
 
+def test_a_second_search_takes_the_first_ones_study(packed, tmp_path, monkeypatch):
+    monkeypatch.delattr("planforge.rewrites.packing.packing_study.study")
+    project = packed.copy(tmp_path / "copy").build(["tune", "validate", "serialize"])
+    assert project.manifest["packing"] == packed.manifest["packing"]
+
+
 def test_without_padding_to_skip_the_model_is_not_studied(tmp_path, monkeypatch):
     monkeypatch.delattr("planforge.rewrites.packing.packing_study.study")
     project = Project(tmp_path, encoder(), texts(80, 24, shortest=22)).build()
     assert searched(project) == [None, None]
-    assert any("too little padding" in step for step in project.manifest["next_steps"])
+    assert any("Packing was not tried" in step for step in project.manifest["next_steps"])
 
 
 @pytest.mark.parametrize(("interface", "is_all"), [("loader", True), ("plain", False)])

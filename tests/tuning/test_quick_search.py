@@ -246,4 +246,5 @@ def test_under_a_time_limit_a_missed_guess_keeps_its_rewrites_before_any_ladder(
     project = project_with(tmp_path, [], "tune.budget.seconds=1000", f"backend.python={python}")
     changes = project.build().manifest["changes"]
     assert tried(project)[0]["precision"] == "int8"
+    assert tried(project)[1] == changes
     assert changes == {"one_token": "on", "fused_gelu": "on"}

@@ -36,7 +36,9 @@ def test_a_tail_or_a_mix_needs_every_feed_in_every_round(whole):
 @pytest.mark.parametrize(("metric", "calls"), [("median", 7 + 8), ("p95", 7 + 7 * 8)])
 def test_the_budget_keeps_back_what_slow_finalists_will_take(metric, calls):
     clock = Clock(1000, TimingSettings(), is_binding=True)
-    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=2000, serving=None)
+    trial = types.SimpleNamespace(
+        seconds=0, build_seconds=0, latency_ms=2000, serving=None, status="passed"
+    )
     clock.count(trial, False, workload(7, metric))
     assert clock.left == pytest.approx(1000 - 2 * (2 * calls), abs=5)  # this route, and one more
 
@@ -86,7 +88,9 @@ def test_a_spent_budget_knows_what_would_have_been_enough():
 
 
 def test_the_budget_keeps_back_two_loads_for_each_finalist():
-    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=1, serving=None)
+    trial = types.SimpleNamespace(
+        seconds=0, build_seconds=0, latency_ms=1, serving=None, status="passed"
+    )
     quick, slow = (Clock(100, TimingSettings(), is_binding=True) for _ in range(2))
     quick.count(trial, False, workload(7))
     slow.count(trial, False, workload(7), loading=15)
@@ -97,7 +101,9 @@ def test_the_budget_keeps_back_two_loads_for_each_finalist():
 @pytest.mark.parametrize(("p99_limit", "rounds"), [(None, 8), (150, 20)])
 def test_the_budget_keeps_back_whole_passes_for_a_slow_serving_point(p99_limit, rounds):
     point = Serving(32, 1, 160, 200, "device", p99_limit, ())
-    trial = types.SimpleNamespace(seconds=0, build_seconds=0, latency_ms=1, serving=point)
+    trial = types.SimpleNamespace(
+        seconds=0, build_seconds=0, latency_ms=1, serving=point, status="passed"
+    )
     clock = Clock(100, TimingSettings(), is_binding=True)
     clock.count(trial, False, workload(7))
     # Two finalists. A round is a pass over eight batches and a call before and after it.

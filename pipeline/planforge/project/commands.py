@@ -18,6 +18,11 @@ def _environment() -> dict[str, str]:
 
 
 def dvc_repro(arguments: Sequence[str]) -> int:
+    if override := next((a for a in arguments if "=" in a and not a.startswith("-")), None):
+        raise PlanforgeError(
+            f"`build` takes no overrides, such as {override}. Write the setting in params.yaml or "
+            "conf/, or pass it to `dvc exp run -S`."
+        )
     command = [sys.executable, "-m", "dvc", "repro", *arguments]
     return subprocess.run(command, env=_environment(), check=False).returncode
 

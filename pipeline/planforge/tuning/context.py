@@ -158,7 +158,13 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
             ladders = calibration.ladders
             target, notes = offer_narrowing(target, model.signature, workload)
             offer = packing_offer.offer(
-                target, job.export, gate.layout.mask, profiles, workload, job.settings.rebuilds
+                target,
+                job.export,
+                gate.layout.mask,
+                profiles,
+                workload,
+                job.settings.rebuilds,
+                work / "packing.json",
             )
             yield Context(
                 replace(job, target=offer.target),

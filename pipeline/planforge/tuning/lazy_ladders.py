@@ -52,6 +52,9 @@ class LazyLadders:
         with simulator(writer.rewriter, writer.export.graph, precision) as simulation:
             errors = simulation.isolated().errors(recipe, [self._smallest], context.gate.layout)
             if spoils_a_corner(errors.max(initial=0), known.groups):
+                context.job.progress.note(
+                    f"{precision} spoils the smallest corner, so its ladder is measured again"
+                )
                 self._remember(precision, functools.partial(self._measure, simulation, precision))
 
     def _leave_out_the_hopeless(self) -> None:

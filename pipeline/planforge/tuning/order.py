@@ -115,7 +115,7 @@ class Order:
                 for position, route in enumerate(batch):
                     if self._is_too_late_to_draft(route):
                         return True
-                    self._keep_the_rewrites(route)
+                    self._keep_the_rewrites()
                     if self._has_room(route) and self._learn_for(route):
                         return False
                     self._try(route, batch[position + 1 :])
@@ -124,12 +124,11 @@ class Order:
                 batch = search.send([loop.outcomes[route] for route in batch])
         return True
 
-    def _keep_the_rewrites(self, route: Route) -> None:
+    def _keep_the_rewrites(self) -> None:
         """Mending an inaccurate guess may take all the time there is, so its rewrites go first."""
         loop, guess = self._loop, self._loop.space.first_guess
         missed = guess in loop.trials and loop.trials[guess].status == "inaccurate"
-        is_at_risk = loop.clock.seconds and missed and self._ladders.needed_for(route)
-        if is_at_risk and (safer := self._unquantized(guess)) is not None:
+        if loop.clock.seconds and missed and (safer := self._unquantized(guess)) is not None:
             self._try(safer)
 
     def _is_too_late_to_draft(self, route: Route) -> bool:

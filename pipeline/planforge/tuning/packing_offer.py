@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from planforge import progress
 from planforge.backends.packer import Packer
 from planforge.graph import files
 from planforge.graph.metadata import Export
+from planforge.io import records
 from planforge.io.frames import Array
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packed_region import Declined
@@ -21,10 +23,6 @@ from planforge.tuning.trials.workloads import Workload
 # Packing has its own cost, and makes attention's mask larger.
 _LEAST_GAIN = 1.15
 _SHORT_ROW, _MOST_GROWTH = 128, 1.5  # up to here, attention is a small part of a row's work
-_TOO_LITTLE = (
-    "Packing was not tried, as the timed batches have too little padding. If yours have more, "
-    "raise the profile's `opt` batch size, or give samples of more varied lengths"
-)
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,12 @@ def offer(
     profiles: Sequence[Profile],
     work: Workload,
     rebuilds: bool,
+    saved: Path,
 ) -> PackingOffer:
-    """`mask` is the input that marks the samples' padding. A rebuild may have a packed route."""
+    """`mask` is the input that marks the samples' padding. A rebuild may have a packed route.
+
+    The study is `saved` for a search that is resumed.
+    """
     facts, dialect = export.facts(), target.host.info.dialect
     if "attention" not in facts.traits or all(len(s.dims) != 2 for s in facts.signature.inputs):
         return PackingOffer(target.without_packing("the model has no masked attention"))
@@ -50,15 +52,23 @@ def offer(
     def gain(packing: Packing) -> float:
         return _gain(Packer(packing, dialect.on_gpu), profiles, work)
 
-    could_pay = mask is not None and gain(Packing(mask, (), ())) >= _LEAST_GAIN
+    at_best = gain(Packing(mask, (), ())) if mask else 0
+    could_pay = at_best >= _LEAST_GAIN
     if target.interface == "plain" and not could_pay:
         return PackingOffer(target)
     own = target.space.backends.get(target.host.info.platform.name, {})
     if not (could_pay or rebuilds or KNOB in {*target.space.knobs, *own, *target.options}):
-        return PackingOffer(target.without_packing(), notes=(_TOO_LITTLE,) if mask else ())
+        note = (
+            f"Packing was not tried, as it would save only {max(1 - 1 / (at_best or 1), 0):.0%} of "
+            f"the timed batches' positions. To try it anyway, set space.knobs.{KNOB}=on"
+        )
+        return PackingOffer(target.without_packing(), notes=(note,) if mask else ())
     try:
-        with progress.step("checking that packing changes no result"):
-            study = PackTokens(dialect=dialect).examine(files.load(export.graph), profiles)
+        if not saved.exists():
+            with progress.step("checking that packing changes no result"):
+                model = files.load(export.graph)
+                records.write(saved, PackTokens(dialect=dialect).examine(model, profiles))
+        study = records.read(Study, saved)
         firsts = (feed[study.packing.mask][:, 0] for feed in work.feeds)
         if study.packing.needs_first and not all(first.all() for first in firsts):
             raise Declined("its head reads position 0, which is padding in the samples")

@@ -38,7 +38,7 @@ class HeadTrace:
             self._packed.update(node.outputs)
             if node not in needed:
                 self._nodes.append(node)
-        self._marks = PaddingMarks(model, mask)
+        self._marks = PaddingMarks(model, mask, self._packed)
         # On packed rows, only a tensor with a batch and a sequence can be put back for comparing.
         self.compared = [
             queries.name_of(value)

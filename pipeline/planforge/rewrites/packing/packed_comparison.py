@@ -8,13 +8,13 @@ import numpy as np
 from planforge.backends.packer import Packer, extended
 from planforge.io.frames import Array, Arrays
 from planforge.rewrites.packing.head_trace import Difference, HeadTrace
-from planforge.rewrites.packing.padding_marks import MASKED
 from planforge.shapes.packing import Packing
 
 Run = Callable[[Arrays], Arrays]
 Case = tuple[Arrays, Arrays]  # a feed, and the model's own tensors
 Rows = Callable[[Array], Array]  # which to compare, given where the tokens are
 _TOLERANCE = 1e-4  # of a tensor's largest value
+_MASKED = -1e3  # before a softmax or a maximum, all values under this mean the same
 
 
 def _all_rows(real: Array) -> Array:
@@ -64,7 +64,7 @@ class Comparison:
         self, name: str, ours: Array, theirs: Array, real: Array, rows: Array
     ) -> Difference:
         if name not in self.outputs and theirs.dtype.kind == "f":
-            ours, theirs = np.maximum(ours, MASKED), np.maximum(theirs, MASKED)
+            ours, theirs = np.maximum(ours, _MASKED), np.maximum(theirs, _MASKED)
         if name in self.per_token:
             ours = ours[:, : real.shape[1]]
         if ours.shape != theirs.shape:

@@ -13,18 +13,26 @@ class Declined(PlanforgeError):
 
 
 def find_mask(model: ir.Model) -> ir.Value:
-    """The [batch, sequence] input that reaches a softmax without passing through a product."""
+    """The [batch, sequence] input that reaches a softmax through no product and no normalization."""
     reached = {value: {value} for value in model.graph.inputs if len(value.shape or ()) == 2}
     found: set[ir.Value] = set()
     for node in model.graph:
         sources = {source for v in node.inputs if v for source in reached.get(v, ())}
         if queries.op(node) == "Softmax":
             found |= sources
-        elif queries.op(node) not in ("MatMul", "Gemm", *queries.SHAPE_READERS):
+        elif queries.op(node) not in (
+            "MatMul",
+            "Gemm",
+            "LayerNormalization",
+            *queries.SHAPE_READERS,
+        ):
             reached |= dict.fromkeys(node.outputs, sources)
     if not found and any(queries.op(node) == "Attention" for node in model.graph):
         raise Declined("its attention is one op. Export it at opset 22 or lower")
-    if len(found) != 1:
+    if len(found) > 1:
+        names = " and ".join(sorted(repr(value.name) for value in found))
+        raise Declined(f"{names} each reach a softmax as a mask would, and only one input may")
+    if not found:
         raise Declined("its attention is not masked by one input of shape [batch, sequence]")
     return found.pop()
 

@@ -177,7 +177,10 @@ def _settle(
                 continue
             attempt = replace(attempt, needs_first=True)
         return attempt
-    raise Declined(f"its output {output!r} depends on the padding")
+    why = f"its output {output!r} depends on the padding"
+    if not differing(packing, short, rows=lambda real: (real[:, 1:] <= real[:, :-1]).all(axis=1)):
+        why += ", unless that is on the right"
+    raise Declined(why)
 
 
 def _is_extendable(

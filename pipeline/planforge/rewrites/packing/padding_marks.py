@@ -5,6 +5,7 @@ the others only if no length decides it.
 """
 
 import contextlib
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -15,35 +16,49 @@ from planforge.graph.evaluation import evaluate
 from planforge.io.frames import Array
 from planforge.rewrites.packing.token_axes import ELEMENTWISE
 
-MASKED = -1e3  # before a softmax or a maximum, all values under this mean the same
+_HIDDEN = -100  # a softmax makes nothing of it
+_HIDDEN_AT_ANY_TEMPERATURE = -1e8
 _RESHAPES = frozenset("Expand Flatten Identity Reshape Squeeze Tile Transpose Unsqueeze".split())
 _COPIES = _RESHAPES | {"Slice", "Split"}
-_WITHOUT_THRESHOLD = frozenset(
-    "Add ArgMax ArgMin Cast Concat Constant CumSum Mul Neg NonZero Range ReduceMax ReduceMin "
-    "ReduceSum Slice Split Sub".split()
+# Whatever these do to a count shows in runs on the shortest and the longest texts.
+_STEADY = frozenset(
+    "Add ArgMax ArgMin Cast Clip Concat Constant CumSum Max Min Mul Neg NonZero Range ReduceMax "
+    "ReduceMin ReduceSum Relu Slice Split Sub".split()
 )
 
 
 class PaddingMarks:
     """A mark is made from the mask, and has one known value on all padding."""
 
-    def __init__(self, model: ir.Model, mask: ir.Value) -> None:
+    def __init__(self, model: ir.Model, mask: ir.Value, scores: Collection[ir.Value]) -> None:
+        """`scores` are the tensors that follow from attention."""
         assert mask.dtype is not None
         self._opset = queries.opset(model)
         self._marks = {mask: np.zeros((), mask.dtype.numpy())}
         self._counts: set[ir.Value] = set()  # made from the mask or a size, but not place by place
         self._switched: set[ir.Value] = set()  # a count may have met a threshold on the way
+        self._narrowed: set[ir.Value] = set()  # marks that a switch may spread over a whole text
         for node in model.graph:
             reads_mark = not self._marks.keys().isdisjoint(node.inputs)
             if reads_mark and (fill := self._on_padding(node)) is not None:
-                self._marks |= dict.fromkeys(node.outputs, fill)
+                self._mark(node, fill, scores)
             self._follow_counts(node, reads_mark)
 
     def __contains__(self, value: ir.Value | None) -> bool:
         return value in self._marks
 
-    def is_switched(self, index: ir.Value) -> bool:
-        return index in self._switched
+    def is_switched(self, value: ir.Value | None) -> bool:
+        return value in self._switched
+
+    def _mark(self, node: ir.Node, fill: Array, scores: Collection[ir.Value]) -> None:
+        can_hide = queries.op(node) in ELEMENTWISE - {"Div"}
+        operands = node.inputs if can_hide else node.inputs[:1]
+        others = (value for value in operands if value not in self._marks and value not in scores)
+        if not self._narrowed.isdisjoint(operands) or any(map(self.is_switched, others)):
+            if fill <= _HIDDEN:  # a penalty on every position is none, so padding would be read
+                return
+            self._narrowed.update(node.outputs)
+        self._marks |= dict.fromkeys(node.outputs, fill)
 
     def _follow_counts(self, node: ir.Node, reads_mark: bool) -> None:
         kind = queries.op(node)
@@ -75,7 +90,7 @@ class PaddingMarks:
         marks = [self._marks.get(value) for value in inputs]
         if kind in _COPIES:
             return marks[0]
-        if kind == "Softmax" and marks[0] is not None and marks[0] < MASKED:
+        if kind == "Softmax" and marks[0] is not None and marks[0] <= _HIDDEN:
             return np.zeros_like(marks[0])
         if kind not in ELEMENTWISE or node.outputs[0].dtype is None:
             return None
@@ -83,8 +98,11 @@ class PaddingMarks:
         if all(fill is not None for fill in known.values()):
             with contextlib.suppress(Refused):
                 return evaluate(node, known, self._opset)
-        if kind == "Where" and marks[0] is not None:
-            return self._known(inputs[1 if marks[0] else 2])
+        if kind == "Where":
+            chosen, other = map(self._known, inputs[1:])
+            if marks[0] is not None:
+                return chosen if marks[0] else other
+            return chosen if chosen is not None and chosen == other else None
         fills = (_absorbing(kind, at, fill) for at, fill in enumerate(marks) if fill is not None)
         return next((fill for fill in fills if fill is not None), None)
 
@@ -93,9 +111,13 @@ def _absorbing(kind: str, operand: int, fill: Array) -> Array | None:
     """The result, if this operand settles it whatever the other one is."""
     if not fill and (kind in ("And", "Mul") or (kind, operand) == ("Div", 0)):
         return fill
+    if kind == "Or" and fill:
+        return fill
+    if (kind, operand) == ("Div", 0) and fill <= _HIDDEN_AT_ANY_TEMPERATURE:
+        return fill
     if kind in ("Add", "Sub"):
         term = np.asarray(-fill) if (kind, operand) == ("Sub", 1) else fill
-        return term if term < MASKED else None
+        return term if term <= _HIDDEN else None
     return None
 
 
@@ -103,5 +125,7 @@ def _may_switch(node: ir.Node, counts: set[ir.Value]) -> bool:
     kind = queries.op(node)
     if kind == "Gather":
         return node.inputs[1] in counts
+    if kind == "Mod":  # by the padded length, it only counts from the end
+        return node.inputs[1] not in counts
     is_test = kind == "Cast" and node.attributes.get_int("to") == ir.DataType.BOOL
-    return is_test or kind not in _WITHOUT_THRESHOLD | _RESHAPES
+    return is_test or kind not in _STEADY | _RESHAPES
