@@ -13,7 +13,7 @@ class Declined(PlanforgeError):
 
 
 def find_mask(model: ir.Model) -> ir.Value:
-    """The [batch, sequence] input that reaches a softmax through no product and no normalization."""
+    """The [batch, sequence] input that reaches a softmax through no product or normalization."""
     reached = {value: {value} for value in model.graph.inputs if len(value.shape or ()) == 2}
     found: set[ir.Value] = set()
     for node in model.graph:
