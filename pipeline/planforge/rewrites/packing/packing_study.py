@@ -178,7 +178,7 @@ def _settle(
             attempt = replace(attempt, needs_first=True)
         return attempt
     why = f"its output {output!r} depends on the padding"
-    if not differing(packing, short, rows=lambda real: (real[:, 1:] <= real[:, :-1]).all(axis=1)):
+    if not differing(packing, short, rows=lambda real: np.all(real[:, 1:] <= real[:, :-1], 1)):
         why += ", unless that is on the right"
     raise Declined(why)
 
