@@ -50,8 +50,7 @@ class Analysis:
             return of(inputs[0])
         match kind:
             case "ConstantOfShape":
-                fill = node.attributes.get_tensor("value")
-                return _FALSE if fill is None else (float(fill.numpy().item()),) * 2
+                return (float(queries.fill(node)),) * 2
             case "Range" if of(inputs[2])[0] > 0:
                 return of(inputs[0])[0], math.inf
             case "Cast" if set(of(inputs[0])) <= {0, 1} and self._is_whole(inputs[0]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -73,6 +74,11 @@ def constant(value: ir.Value | None) -> Array | None:
         return None
     tensor = ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
+
+
+def fill(constant_of_shape: ir.Node) -> Array:
+    value = constant_of_shape.attributes.get_tensor("value")
+    return np.zeros((), np.float32) if value is None else value.numpy().reshape(())
 
 
 def scalar(value: ir.Value | None) -> float | None:

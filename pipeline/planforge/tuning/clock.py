@@ -42,9 +42,10 @@ class Clock:
             self._runs.append(trial.seconds - trial.build_seconds)
             self._loads.append(loading)
         if trial.latency_ms and trial.status != "inaccurate":
-            own = RoundPlan(workload, self.timing, trial.latency_ms).duration(trial.latency_ms)
             if point := trial.serving:
                 own = rounds.count([point], self.timing) * rounds.seconds(point, self.timing)
+            else:
+                own = RoundPlan(workload, self.timing, trial.latency_ms).duration(trial.latency_ms)
             self._retimings = sorted([*self._retimings, own])
             del self._retimings[_MOST_FINALISTS - 1 : -1]
 

@@ -55,7 +55,7 @@ class LazyLadders:
                 context.job.progress.note(
                     f"{precision} spoils the smallest corner, so its ladder is measured again"
                 )
-                self._remember(precision, functools.partial(self._measure, simulation, precision))
+                self._measure(simulation, precision)
 
     def _leave_out_the_hopeless(self) -> None:
         job = self._context.job
@@ -131,7 +131,7 @@ class LazyLadders:
         checks = context.gate, context.batches, context.corners
         with simulator(writer.rewriter, writer.export.graph, precision) as simulation:
             if self._ladders[precision].groups_unknown:
-                self._remember(precision, functools.partial(self._measure, simulation, precision))
+                self._measure(simulation, precision)
                 self.space = self._resolve()
             context.job.clock.check()
             lowest = int(route.get(axis.name, 0)) + 1
@@ -142,7 +142,7 @@ class LazyLadders:
 
     def _climb(self, simulation: Simulator, precision: str, lowest: int) -> None:
         if self._ladders[precision].groups_unknown:
-            self._remember(precision, functools.partial(self._measure, simulation, precision))
+            self._measure(simulation, precision)
         if self._compiles and not self._screen(simulation, precision, lowest):
             self._first_rungs[precision] = len(self._ladders[precision].rungs) - 1
             if precision not in ("fp16", self.space.axes["precision"].values[0]):
@@ -169,11 +169,10 @@ class LazyLadders:
         )
         return replace(self._ladders[precision], knobs=knobs, knobs_guessed=False)
 
-    def _measure(self, simulation: Simulator, precision: str) -> Ladder:
+    def _measure(self, simulation: Simulator, precision: str) -> None:
         job, knobs = self._context.job, self._ladders[precision].knobs
-        return group_errors.measure(
-            simulation, job.calibration, precision, knobs, job.clock.check, self._smallest
-        )
+        given = simulation, job.calibration, precision, knobs, job.clock.check, self._smallest
+        self._remember(precision, lambda: group_errors.measure(*given))
 
     def _remember(self, precision: str, measure: Callable[[], Ladder]) -> None:
         """Kept beside the journal, so that a resumed search need not measure it again."""

@@ -63,7 +63,7 @@ class Loop:
     fastest_ms: float = math.inf
     too_slow_ms: float = math.inf  # to be worth checking. A route in doubt does not lower it
     reserves: list[Route] = field(default_factory=list)  # in case the fastest all fail validation
-    doubtful: set[Route] = field(default_factory=set)  # they missed a corner's drift narrowly
+    doubtful: set[Route] = field(default_factory=set)  # they missed at a corner, if only narrowly
     takes_drafts: bool = False  # as a route's first measurement
 
     @property

@@ -7,6 +7,8 @@ from planforge.graph import queries
 from planforge.rewrites.packing.token_axes import BATCH, TOKENS, TokenAxes
 from planforge.rewrites.packing.token_choices import choices
 
+_CARRY_NO_MASK = queries.SHAPE_READERS | {"Gemm", "LayerNormalization", "MatMul"}
+
 
 class Declined(PlanforgeError):
     """The graph cannot be packed. The message says why, and is no sentence of its own."""
@@ -20,12 +22,7 @@ def find_mask(model: ir.Model) -> ir.Value:
         sources = {source for v in node.inputs if v for source in reached.get(v, ())}
         if queries.op(node) == "Softmax":
             found |= sources
-        elif queries.op(node) not in (
-            "MatMul",
-            "Gemm",
-            "LayerNormalization",
-            *queries.SHAPE_READERS,
-        ):
+        elif queries.op(node) not in _CARRY_NO_MASK:
             reached |= dict.fromkeys(node.outputs, sources)
     if not found and any(queries.op(node) == "Attention" for node in model.graph):
         raise Declined("its attention is one op. Export it at opset 22 or lower")

@@ -79,8 +79,7 @@ class PaddingMarks:
             is_uniform = array.size and (array == array.flat[0]).all()
             return np.asarray(array.flat[0]) if is_uniform else None
         if node := queries.made_by(value, "ConstantOfShape"):
-            fill = node.attributes.get_tensor("value")
-            return np.zeros((), np.float32) if fill is None else fill.numpy().reshape(())
+            return queries.fill(node)
         if (node := value.producer()) and queries.op(node) in _COPIES:
             return self._known(queries.present_inputs(node)[0])
         return None
