@@ -20,6 +20,7 @@ class Step:
     expected_seconds: float | None = None  # for a step that has no parts to count
     done: int = 0
     start: float = field(default_factory=time.monotonic)
+    afterwards: str = ""  # what is expected to follow it
 
     def __str__(self) -> str:
         spent, expected = time.monotonic() - self.start, self.expected_seconds
@@ -32,7 +33,7 @@ class Step:
         if expected:
             left = expected - spent
             parts.append(f"about {left:.0f} s left" if left >= 0 else "longer than expected")
-        return f"{self.title}: {', '.join(parts)}"
+        return f"{self.title}: {', '.join(filter(None, [*parts, self.afterwards]))}"
 
 
 _open: list[Step] = []

@@ -1,11 +1,15 @@
 """The default search on a runtime that behaves as TensorRT does: few builds, the best first."""
 
+import contextlib
+import re
+
 import pytest
 
+from planforge import progress
 from planforge.errors import PlanforgeError
 from planforge.precision.quantization import block_rules
 from planforge.precision.sensitivity.ladder import read_ladders
-from planforge.tuning.clock import OutOfTime
+from planforge.tuning.clock import Clock, OutOfTime
 from planforge.tuning.lazy_ladders import LazyLadders
 from support import block_graphs, faulty, graphs
 from support.projects import Project
@@ -52,6 +56,29 @@ def test_three_builds_settle_it_and_the_gain_is_over_plain_fp16(tmp_path, capsys
     assert "2.00x as fast as plain FP16" in (project.release / "report.html").read_text()
     ladders = read_ladders(project.folder / "build/main/finalists")
     assert not any(ladder.groups for ladder in ladders.values())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "seconds"),
+    [
+        ((), [2000, 1000, 0]),
+        (("tune.budget.seconds=2500",), [1500, 1000, 0]),
+        (("space=thorough", "tune.budget.trials=4"), [3000, 2000, 1000, 0]),
+    ],
+)
+def test_each_trial_says_how_long_the_others_will_take(tmp_path, monkeypatch, overrides, seconds):
+    shown = []
+
+    @contextlib.contextmanager
+    def step(title, total=None, seconds=None):
+        yield (own := progress.Step(title, total, seconds))
+        shown.extend([str(own)] * title.startswith("trial "))
+
+    monkeypatch.setattr(progress, "step", step)
+    monkeypatch.setattr(Clock, "expected", lambda self, builds: 1000 * builds)
+    project_with(tmp_path, [], *overrides).build()
+    said = [int("".join(re.findall(r"then about (\d+) s of other", line)) or 0) for line in shown]
+    assert said == pytest.approx(seconds, abs=200)
 
 
 def test_a_faster_precision_is_tried_but_not_one_that_only_shrinks_weights(tmp_path):

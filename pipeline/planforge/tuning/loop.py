@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -65,6 +66,7 @@ class Loop:
     reserves: list[Route] = field(default_factory=list)  # in case the fastest all fail validation
     doubtful: set[Route] = field(default_factory=set)  # they missed at a corner, if only narrowly
     takes_drafts: bool = False  # as a route's first measurement
+    trials_after: Callable[[Route], float] = lambda _: 0  # an estimate, which is only shown
 
     @property
     def runner(self) -> Runner:
@@ -122,7 +124,9 @@ class Loop:
         if not again:
             self.clock.check(expected)
         shown = expected or self.compiles * _FIRST_BUILD_SECONDS
-        with progress.step(f"trial {index + 1}, {route!r}", seconds=shown):
+        with progress.step(f"trial {index + 1}, {route!r}", seconds=shown) as step:
+            if shown >= progress.QUIET_SECONDS and not again:
+                step.afterwards = self._outlook(route, shown)
             pace, left = self.pace, math.inf if again else self.clock.left
             for done, result in self.executor.measure(route, too_slow_ms * pace, ahead, left):
                 self.keep_early(done, key if done == route else self.key(done), result)
@@ -131,6 +135,12 @@ class Loop:
         measured = self.journal.get(key)
         assert measured
         return measured
+
+    def _outlook(self, route: Route, own_seconds: float) -> str:
+        each = self.clock.expected(builds=True) or own_seconds
+        by_count = self.trials_after(route) * each / self.executor.width
+        seconds = min(by_count, self.clock.until_the_end - own_seconds)
+        return f"then about {seconds:.0f} s of other trials" if 1 <= seconds < math.inf else ""
 
     def keep_early(self, route: Route, key: str, measured: Measurement) -> None:
         measured = replace(measured, pace=self.pace)

@@ -18,6 +18,7 @@ from planforge.tuning.loop import DEFAULT, Loop
 
 Start = Callable[[], Search]  # in the space as it is then
 _WORTH_A_LADDER = 1.1  # as the speed that is at stake
+_MOST_FORESEEN = 50
 
 
 class Order:
@@ -26,6 +27,7 @@ class Order:
     ) -> None:
         self._loop, self._ladders, self._start, self._drafting = loop, ladders, start, drafting
         self._most = loop.settings.budget.trials
+        loop.trials_after = self._trials_after
 
     def run(self, guess_first: bool) -> None:
         """With `guess_first`, a budget that ends early has been spent on what is likely to ship."""
@@ -162,6 +164,16 @@ class Order:
             loop.attempt(route, route in in_full, ahead=ahead)
             if self._drafting:
                 self._drafting.promote(route)
+
+    def _trials_after(self, current: Route) -> float:
+        """A short search usually ends before its budget. A long one is taken to use it up."""
+        loop, counted = self._loop, {*self._loop.trials, current}
+        room = math.inf if self._most is None else self._most - len(counted)
+        if not loop.space.brief:
+            return room
+        expected = forecast(self._start, loop.space, loop.early | loop.outcomes, self._most)
+        routes = {*itertools.islice(expected, _MOST_FORESEEN), *self._anchors}
+        return min(len(routes - counted), room)
 
     def _ahead(self, current: Route, following: Sequence[Route]) -> Iterator[Route]:
         """The routes that will probably be tried next, as far as they can be written already."""
