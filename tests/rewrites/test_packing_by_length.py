@@ -82,3 +82,22 @@ def test_more_padding_is_not_added_where_the_padded_length_counts(tmp_path, boun
     scale = f"""edge# = Constant<value_int=32>()  few# = Constant<value_int=6>()
         bound# = {bound}  factor# = Cast<to=1>(bound#)  next# = Div(norm#, factor#)"""
     assert not examined(tmp_path, encoder(head="mean", between=scale)).extendable
+
+
+@pytest.mark.parametrize("batch", [2, 3, 4])
+@pytest.mark.parametrize(
+    "kind",
+    [{"mask": "only short texts"}, {"mask": "window", "head": "last"}],
+    ids=["long texts unmasked", "window"],
+)
+def test_a_small_fixed_batch_is_declined_like_a_free_one(tmp_path, kind, batch):
+    with pytest.raises(Declined, match="depends on the padding"):
+        examined(tmp_path, encoder(dims=f"{batch},S", **kind))
+
+
+@pytest.mark.parametrize("batch", [2, 3, 4])
+def test_a_small_fixed_batch_is_packed_like_a_free_one(tmp_path, batch):
+    proto = encoder(mask="window", dims=f"{batch},S")
+    assert examined(tmp_path, proto).needs_first
+    feed = texts(batch, 40)
+    encoders.assert_close(packed_run(tmp_path, proto)(feed), graphs.run(proto, feed)["y"], feed)

@@ -176,8 +176,8 @@ def examined(folder, proto):
 def _studied(folder, proto):
     export = exported(folder, proto)
     model, signature = files.load(export.graph), export.facts().signature
-    is_free = signature.inputs[0].dims == ("N", "S")
-    profiles = resolve_profiles(PROFILES, signature) if is_free else ()
+    free = {d: r for d, r in PROFILES["main"].dims.items() if d in signature.inputs[0].dims}
+    profiles = resolve_profiles({"main": ProfileSettings(dims=free)}, signature)
     return PackTokens().examine(model, profiles), model
 
 

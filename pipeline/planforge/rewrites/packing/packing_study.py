@@ -5,7 +5,7 @@ hides the padding, and that the head does not read it.
 """
 
 import contextlib
-import itertools
+import functools
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,11 +16,10 @@ import onnx_ir as ir
 
 from planforge.backends.local_tools import PlainSession
 from planforge.backends.protocol import ONNX_FILE, Refused
-from planforge.data.formats.synthetic import feed_at
 from planforge.graph import files, interface, queries
 from planforge.graph.edit import Editor
 from planforge.io.frames import Arrays
-from planforge.rewrites.packing import packed_graph
+from planforge.rewrites.packing import packed_graph, study_feeds
 from planforge.rewrites.packing.head_trace import HeadTrace
 from planforge.rewrites.packing.packed_comparison import Case, Comparison, Run
 from planforge.rewrites.packing.packed_region import Declined, find_mask
@@ -30,7 +29,6 @@ from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature, TensorSpec
 
 _SIZES = ((5, 11), (7, 13))  # primes, so that no other size is a multiple by chance
-_LONG_ROWS, _OTHER_SIZE = 5, 2
 
 
 @dataclass(frozen=True)
@@ -45,16 +43,18 @@ def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
     mask = queries.name_of(mask_input)
     _check_suits(model, signature, mask)
     inputs = _with_tokens(signature, mask)
-    feeds = [_feed(signature, mask, inputs, sizes) for sizes in _SIZES]
-    if longest := max((profile.shapes[mask].max[1] for profile in profiles), default=0):
-        feeds.append(_long_feed(signature, mask, inputs, longest))
-    emptied = feeds[0] | {mask: feeds[0][mask].copy()}
-    emptied[mask][1] = 0
+    feeds = functools.partial(study_feeds.feeds, signature, mask, inputs)
+    longest = max((profile.shapes[mask].max[1] for profile in profiles), default=0)
     shortest = min((profile.shapes[mask].min[1] for profile in profiles), default=_SIZES[0][1])
-    narrow = _feed(signature, mask, inputs, (_SIZES[0][0], max(shortest, 1)))
-    narrow[mask][:, 0] = 1
+    small, larger = (feeds(sizes, study_feeds.short_texts) for sizes in _SIZES)
+    long = feeds((_SIZES[0][0], longest), study_feeds.long_texts) if longest else []
+    narrow = feeds((_SIZES[0][0], max(shortest, 1)), study_feeds.short_texts)
+    for feed in narrow:
+        feed[mask][:, 0] = 1
+    emptied = small[0] | {mask: small[0][mask].copy()}
+    emptied[mask][1] = 0
     try:
-        observations = _observe(model, mask, feeds)
+        observations = _observe(model, mask, [small[0], larger[0], *long[:1]])
         per_token = frozenset(
             name
             for name in observations[0].shapes
@@ -66,13 +66,16 @@ def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
         trace = HeadTrace(model, mask_input, axes)
         shown = _showing(model, trace.compared)
         with _opened(shown) as run:
-            *cases, of_narrow, of_emptied = ((f, run(f)) for f in (*feeds, narrow, emptied))
+            of_small, of_larger, of_long, of_narrow, (of_emptied,) = (
+                [(feed, run(feed)) for feed in group]
+                for group in (small, larger, long, narrow, [emptied])
+            )
         packed_graph.pack(Editor(shown), packing, observations)
         with _opened(shown) as run:
             comparison = Comparison(run, outputs, per_token, trace)
-            short, long = cases[: len(_SIZES)], cases[len(_SIZES) :]
-            packing = _settle(packing, comparison, short, long)
-            extendable = _is_extendable(packing, comparison, [of_narrow, *short], longest)
+            packing = _settle(packing, comparison, of_small + of_larger, of_long)
+            narrowest = of_narrow + of_small
+            extendable = _is_extendable(packing, comparison, narrowest, of_larger, longest)
             packing = replace(packing, extendable=extendable)
             takes_empty = comparison.takes_empty(packing, of_emptied)
             return Study(replace(packing, takes_empty=takes_empty), observations)
@@ -100,38 +103,6 @@ def _with_tokens(signature: Signature, mask: str) -> tuple[str, ...]:
 
     inputs = (spec for spec in signature.inputs if len(spec.dims) > 1)
     return tuple(spec.name for spec in inputs if follows(spec, 0) and follows(spec, 1))
-
-
-def _feed(
-    signature: Signature, mask: str, inputs: tuple[str, ...], sizes: tuple[int, int]
-) -> Arrays:
-    """Short sequences, with padding on the right, on the left and in between."""
-    leading = (zip(s.dims, sizes, strict=False) for s in signature.inputs if s.name in inputs)
-    named = dict(itertools.chain(*leading))
-    shapes = {
-        spec.name: tuple(d if isinstance(d, int) else named.get(d, _OTHER_SIZE) for d in spec.dims)
-        for spec in signature.inputs
-    }
-    feed = feed_at(signature.inputs, shapes, {}, seed=sizes[0])
-    length = shapes[mask][1]
-    feed[mask][:] = 0
-    for index, row in enumerate(feed[mask]):
-        count = max(length // (2 + index % 3), 2)
-        right, left, gaps = slice(count), slice(-count, None), slice(1, 2 * count, 2)
-        row[(right, left, gaps, right, slice(None))[index % 5]] = 1
-    return feed
-
-
-def _long_feed(signature: Signature, mask: str, inputs: tuple[str, ...], length: int) -> Arrays:
-    """A window or a slice acts only on long batches. Any threshold lies between these texts."""
-    feed = _feed(signature, mask, inputs, (_LONG_ROWS, length))
-    feed[mask][:] = 0
-    place = np.arange(feed[mask].shape[1])
-    first, last = place == 0, place == place[-1]
-    texts = first, last, ~last, ~first, place % 5 != 1
-    for row, tokens in zip(feed[mask], itertools.cycle(texts)):
-        row[tokens] = 1
-    return feed
 
 
 @contextlib.contextmanager
@@ -184,13 +155,18 @@ def _settle(
 
 
 def _is_extendable(
-    packing: Packing, comparison: Comparison, cases: list[Case], longest: int
+    packing: Packing,
+    comparison: Comparison,
+    narrowest: list[Case],
+    others: list[Case],
+    longest: int,
 ) -> bool:
     """The narrowest cases are also made the widest, which crosses any threshold on the length."""
     packing = replace(packing, needs_first=False)
+    cases = narrowest + others
     wider = max(feed[packing.mask].shape[1] for feed, _ in cases) + 3
     try:
-        trials = ((cases, wider), (cases[:2], longest))
+        trials = ((cases, wider), (narrowest, longest))
         return not any(comparison.differing(packing, *trial) for trial in trials)
     except Refused:  # the length is fixed
         return False
