@@ -78,6 +78,8 @@ def server_class(folder):
         def _run(self, profile, feed):
             outputs = super()._run(profile, feed)
             first = next(iter(outputs.values()))
+            for factor in rules(self.spec.knobs, "factor"):
+                first *= factor
             for fault in rules(self.spec.knobs, "output"):
                 if fault == "nan":
                     first[...] = np.nan

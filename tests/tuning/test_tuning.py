@@ -6,6 +6,7 @@ from planforge.errors import PlanforgeError
 from planforge.workers.client import WorkerBug
 from support import faulty
 from support.faulty import tuned
+from support.projects import STAGES
 
 OFF = {"spinning": "off"}
 
@@ -81,6 +82,23 @@ def test_a_finalist_that_fails_validation_gives_way_to_the_next(tmp_path):
     step = project.manifest["next_steps"][0]
     assert "`spinning=off` was 2.0x as fast as this release, but failed" in step
     assert "only at the profiles' corners, first at main.max: x [" in step
+
+
+@pytest.mark.parametrize(
+    ("factor", "fix"),
+    [
+        (1.015, "If that is acceptable, raise"),
+        (1.1, "task may accept"),
+        (1.5, "keep the gate as it is"),
+    ],
+)
+def test_the_advice_names_the_failed_check_and_relaxes_only_a_narrow_miss(tmp_path, factor, fix):
+    fast = {"when": OFF, "latency": 0.5}
+    project = tuned(tmp_path, [fast]).build(STAGES[:-2])
+    faulty.interpreter(tmp_path / "worker", [fast | {"factor": factor}])
+    step = project.build(STAGES[-2:]).manifest["next_steps"][0]
+    assert f"on 'y' was {factor - 1:.3g}, and the limit is 0.01." in step
+    assert fix in step
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from planforge.precision.registry import PRECISIONS
 from planforge.runtime.manifest import GateResult
 from planforge.shapes.signature import Signature
 
-_MEDIAN_DRIFT_LIMIT = 0.35
+MEDIAN_DRIFT_LIMIT = 0.35
 _CORNER_DETECTION_FLOOR = 0.6  # a corner may hold just a few detections
 _CORNER_DETECTION_DRIFT = 0.1
 
@@ -105,7 +105,7 @@ class Gate:
             return min(worst, 0.9) if check.drift == "median" else worst
         if check.drift == "median":
             of_detections = limit if settings.metric == "detection" else None
-            return min(_MEDIAN_DRIFT_LIMIT, of_detections or 1)
+            return min(MEDIAN_DRIFT_LIMIT, of_detections or 1)
         if settings.metric == "detection":
             # Rounding can hand an object to another candidate, or take it off a filtered list.
             is_filtered = settings.detection.classes or settings.detection.count

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from planforge.accuracy.gate import MEDIAN_DRIFT_LIMIT
 from planforge.accuracy.settings import LOSSES
+from planforge.accuracy.verdicts import UNPROVEN
 from planforge.backends.protocol import Layer
 from planforge.backends.registry import declared
 from planforge.release import attention_fusion, wording
@@ -14,6 +16,7 @@ from planforge.tuning.trials.results import Shortlist, Trial, Verdict
 
 _WORTH_A_WORD = 1.15  # as a speed-up
 _NARROW = 3.0  # times the loss that the limit allows
+_SAMPLES = ("selection", "acceptance", "repeat")  # any other place is a corner, or a serving point
 
 
 def next_steps(
@@ -67,13 +70,15 @@ def unproven_gates(gates: Sequence[GateResult]) -> Iterator[str]:
 def _failed_validation(shortlist: Shortlist, verdict: Verdict) -> Iterator[str]:
     first = shortlist.finalists[0]  # they are validated in order
     gain = verdict.winner.latency_ms / first.latency_ms
-    if verdict.rejected and gain >= _WORTH_A_WORD:
-        corners = f"{verdict.corner_advice} " * bool(verdict.corner_advice)
-        yield (
-            f"`{Route(first.changes)!r}` was {gain:.1f}x as fast as this release, but failed "
-            f"validation. {corners}If its error is acceptable, relax that check's limit; your own "
-            "`relative` check replaces the drifts."
-        )
+    if not verdict.rejected or gain < _WORTH_A_WORD:
+        return
+    said = f"`{Route(first.changes)!r}` was {gain:.1f}x as fast as this release, but failed"
+    gate = _worst_failure(verdict.first_gates)
+    if gate is None or _excess(gate) == math.inf:
+        why, fix = verdict.rejected[0].reason.rstrip("."), ""
+    else:
+        why, fix = _miss(gate), _fix(gate) or "That is no narrow miss, so keep the gate as it is."
+    yield " ".join(filter(None, (f"{said} validation: {why}.", verdict.corner_advice or fix)))
 
 
 def _near_misses(shortlist: Shortlist, verdict: Verdict, trials: Sequence[Trial]) -> Iterator[str]:
@@ -83,37 +88,53 @@ def _near_misses(shortlist: Shortlist, verdict: Verdict, trials: Sequence[Trial]
         (worst, trial)
         for trial in trials
         if trial.status == "inaccurate" and own >= _WORTH_A_WORD * (trial.latency_ms or own)
-        if _excess(worst := _worst_failure(trial)) < math.inf
+        if (worst := _worst_failure(trial.gates)) and _excess(worst) < math.inf
     ]
 
-    def told(gate: GateResult, trial: Trial, where: str = "") -> str:
+    def told(gate: GateResult, trial: Trial) -> str:
         return (
             f"`{Route(trial.changes or {})!r}` was {own / (trial.latency_ms or own):.1f}x as fast "
-            f"as this release, but the {wording.gate_name(gate)} on {gate.output!r}{where} was "
-            f"{gate.value:.3g}, and the limit is {gate.limit:.3g}."
+            f"as this release, but {_miss(gate, 'the corner ')}."
         )
 
     misses.sort(key=lambda miss: (max(_excess(miss[0]), _NARROW), miss[1].latency_ms))
     for gate, trial in [miss for miss in misses if miss[0].on == "selection"][:1]:
-        if _excess(gate) > _NARROW:
-            fix = "A gate on the model's task may accept what this one does not."
-        elif gate.metric in LOSSES:
-            fix = "If that is acceptable, raise the limit, or gate on the model's task instead."
-        else:
-            fix = "If that is acceptable, lower the limit."
-        if _excess(gate) <= _NARROW or gate.check == "relative":
+        if fix := _fix(gate):
             yield f"{told(gate, trial)} {fix}"
     for gate, trial in [miss for miss in misses if miss[0].on != "selection"][:1]:
         yield (
-            f"{told(gate, trial, f' at the corner {gate.on}')} That corner is "
-            f"{shortlist.corner_shapes[gate.on]}. If you never send such inputs, narrow the ranges "
-            "in conf/profile/."
+            f"{told(gate, trial)} That corner is {shortlist.corner_shapes[gate.on]}. If you never "
+            "send such inputs, narrow the ranges in conf/profile/."
         )
 
 
-def _worst_failure(trial: Trial) -> GateResult:
-    failed = (gate for gate in trial.gates if not gate.passed)
-    return max(failed, key=lambda gate: (gate.on == "selection", _excess(gate)))
+def _miss(gate: GateResult, kind: str = "") -> str:
+    where = "" if gate.on in _SAMPLES else f" at {kind}{gate.on}"
+    return (
+        f"the {wording.gate_name(gate)} on {gate.output!r}{where} was {gate.value:.3g}, and the "
+        f"limit is {gate.limit:.3g}"
+    )
+
+
+def _fix(gate: GateResult) -> str:
+    """Empty where the engine is simply wrong."""
+    if gate.check in ("row_leak", "overlap"):
+        return ""
+    if _excess(gate) > _NARROW:
+        a_task_could = gate.check == "relative" and (gate.value or 0) < MEDIAN_DRIFT_LIMIT
+        return "A gate on the model's task may accept what this one does not." * a_task_could
+    if gate.note == UNPROVEN:
+        return f"{UNPROVEN}."
+    if gate.check in ("drift", "median_drift"):
+        return "If that is acceptable, write a `relative` check, which replaces the drifts."
+    if gate.metric in LOSSES:
+        return "If that is acceptable, raise the limit, or gate on the model's task instead."
+    return "If that is acceptable, lower the limit."
+
+
+def _worst_failure(gates: Sequence[GateResult]) -> GateResult | None:
+    failed = (gate for gate in gates if not gate.passed)
+    return max(failed, key=lambda gate: (gate.on in _SAMPLES, _excess(gate)), default=None)
 
 
 def _excess(gate: GateResult) -> float:

@@ -94,10 +94,9 @@ class Validation:
                     provenance = {
                         "acceptance": {"sha256": data.sha256, "samples": data.samples}
                     } | noise_record(self.export, finalist)
-                    hint = advice.for_corners(attempts[0], derived) if attempts else ""
-                    return Verdict(
-                        finalist, tuple(results), tuple(rejected), data.random, provenance, hint
-                    )
+                    first = tuple(attempts[0] if attempts else ())
+                    outcome = finalist, tuple(results), tuple(rejected), data.random, provenance
+                    return Verdict(*outcome, advice.for_corners(first, derived), first)
                 self.note(f"`{Route(finalist.changes)!r}` failed validation: {reason}")
                 rejected.append(Rejection(finalist.route, reason))
                 attempts.append(results)

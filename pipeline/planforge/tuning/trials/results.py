@@ -111,3 +111,4 @@ class Verdict:
     random_data: bool
     provenance: dict[str, Any]
     corner_advice: str = ""  # on the first that was rejected
+    first_gates: tuple[GateResult, ...] = ()  # its results, if it got that far
