@@ -10,6 +10,7 @@ from planforge.data.batches.corners import corners
 from planforge.data.batches.layout import Layout
 from planforge.shapes.settings import DimRange, ProfileSettings, resolve_profiles
 from support import graphs, sized_models
+from support.projects import Project
 from support.variants import exported
 
 
@@ -50,6 +51,11 @@ def test_the_export_of_a_larger_model_is_expected_to_take_longer(tmp_path, estim
         exported(folder, graphs.mlp(width=width))
         seconds.append(estimates["checking and simplifying the graph"])
     assert 0 < seconds[0] < seconds[1]
+
+
+def test_the_first_trial_is_estimated_before_any_has_run(tmp_path, estimates):
+    Project(tmp_path).build()
+    assert next(s for title, s in estimates.items() if title.startswith("trial 1,")) > 0
 
 
 def test_a_corner_is_estimated_from_the_runs_before_it(tmp_path, estimates):

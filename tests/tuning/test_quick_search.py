@@ -62,23 +62,37 @@ def test_three_builds_settle_it_and_the_gain_is_over_plain_fp16(tmp_path, capsys
     ("overrides", "seconds"),
     [
         ((), [2000, 1000, 0]),
-        (("tune.budget.seconds=2500",), [1500, 1000, 0]),
+        (("tune.budget.seconds=2500",), [1000, 1000, 0]),
+        (("tune.budget.seconds=1900",), [0, 0, 0]),
         (("space=thorough", "tune.budget.trials=4"), [3000, 2000, 1000, 0]),
     ],
 )
-def test_each_trial_says_how_long_the_others_will_take(tmp_path, monkeypatch, overrides, seconds):
+def test_each_trial_says_how_long_the_others_will_take(tmp_path, outlooks, overrides, seconds):
+    project_with(tmp_path, [], *overrides).build()
+    assert outlooks == seconds
+
+
+@pytest.mark.parametrize("search", ["auto", "full"])
+def test_no_more_trials_are_foreseen_than_the_space_has(tmp_path, outlooks, search):
+    overrides = [f"tune.search={search}", "tune.budget.trials=100"]
+    faulty.tuned(tmp_path, [], {"spinning": ["on", "off"]}, overrides=overrides).build()
+    assert outlooks == [1000, 0]
+
+
+@pytest.fixture
+def outlooks(monkeypatch):
+    """The seconds that each trial expects of those after it, if every build takes 1,000."""
     shown = []
 
     @contextlib.contextmanager
     def step(title, total=None, seconds=None):
         yield (own := progress.Step(title, total, seconds))
-        shown.extend([str(own)] * title.startswith("trial "))
+        if title.startswith("trial "):
+            shown.append(int("".join(re.findall(r"then about (\d+) s of other", str(own))) or 0))
 
     monkeypatch.setattr(progress, "step", step)
     monkeypatch.setattr(Clock, "expected", lambda self, builds: 1000 * builds)
-    project_with(tmp_path, [], *overrides).build()
-    said = [int("".join(re.findall(r"then about (\d+) s of other", line)) or 0) for line in shown]
-    assert said == pytest.approx(seconds, abs=200)
+    return shown
 
 
 def test_a_faster_precision_is_tried_but_not_one_that_only_shrinks_weights(tmp_path):

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from planforge import losses
+from planforge import losses, progress
 from planforge.accuracy import magnitudes, pairing, verdicts
 from planforge.accuracy.score import Score, Unsound
 from planforge.accuracy.settings import CheckSettings
@@ -59,7 +59,9 @@ def judge(
     try:
         noise = list(changes(np.ones(size, bool), batch.feed))
         mixtures = _mixtures(batch.feed, size, shares_ranges)
-        moved = [change for kept, feed in mixtures for change in changes(kept, feed | mask)]
+        title, count = "checking that no row affects another", 2 * (size - 1).bit_length()
+        shown = progress.track(mixtures, title, count)
+        moved = [change for kept, feed in shown for change in changes(kept, feed | mask)]
     except Unsound as error:
         score = Score("row_leak", "relative", error.output, None, size, str(error))
         return [verdicts.judge(score, None, on, False)]

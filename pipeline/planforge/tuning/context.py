@@ -43,6 +43,8 @@ from planforge.variants.content import VariantContent
 from planforge.variants.writer import VariantWriter
 from planforge.workers.client import Worker
 
+_FIRST_BUILD_SECONDS = 60  # the benchmarks' models take 30 to 80 s
+
 
 @dataclass(frozen=True)
 class Job:
@@ -77,6 +79,7 @@ class Context:
     provenance: dict[str, object]
     notes: tuple[str, ...] = ()  # for the summary
     goal: Goal | None = None
+    first_trial_seconds: float = 0  # an estimate
 
     def engines(self, space: Space) -> EngineStore:
         caches = self.job.cache / "timing" / digests.of_value(self.job.target.host.info.platform)
@@ -109,6 +112,7 @@ class Context:
                 job.clock,
                 compiles,
                 engines.space,
+                self.first_trial_seconds,
             )
             try:
                 yield loop
@@ -145,7 +149,7 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
         batches = SampleFile(work / "batches.bin")
         try:
             with progress.step("computing the reference outputs"):
-                small_corners = _write_batches(job, template, batches)
+                small_corners, fp32_seconds = _write_batches(job, template, batches)
             workload = workloads.workload(
                 job.selection.samples,
                 template.signature,
@@ -180,17 +184,32 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
                 provenance,
                 (*offer.notes, *notes),
                 Goal.of(job.settings, Batcher(job.selection.samples, profiles, gate.layout)),
+                _first_trial_seconds(job, fp32_seconds),
             )
         finally:
             batches.path.unlink(missing_ok=True)
 
 
-def _write_batches(job: Job, template: EngineSpec, file: SampleFile) -> dict[str, Sample]:
-    """Gives the small corners. All are made, to see before any build that the profiles fit."""
+def _first_trial_seconds(job: Job, fp32_seconds: float) -> float:
+    dialect, timing = job.target.host.info.dialect, job.settings.timing
+    if dialect.compiles:
+        return _FIRST_BUILD_SECONDS
+    # Loading and timing a slow model take about as long again as checking it.
+    return timing.warmup_seconds + timing.seconds + 2 * fp32_seconds * (not dialect.on_gpu)
+
+
+def _write_batches(
+    job: Job, template: EngineSpec, file: SampleFile
+) -> tuple[dict[str, Sample], float]:
+    """Gives the small corners, and the CPU's time for the samples.
+
+    All corners are made, to see before any build that the profiles fit.
+    """
     samples, data = job.selection.samples, job.selection.facts()
     reference = Reference(job.export.runnable)
     fitted = batching.batches(samples, template.profiles, data.layout)
     shown = progress.track(fitted, "batching the samples", data.samples, lambda b: len(b.rows))
     file.write(batching.with_expected(batch, reference) for batch in shown)
     derived = corners(samples, template.profiles, data.layout, reference)
-    return corner_scores.small(derived, sum(map(corner_scores.size_of, samples)))
+    size = sum(map(corner_scores.size_of, samples))
+    return corner_scores.small(derived, size), reference.seconds_for(size) or 0

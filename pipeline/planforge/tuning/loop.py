@@ -30,7 +30,6 @@ from planforge.tuning.trials.runner import Runner
 DEFAULT = Route()
 _RECENT = 2  # a search often returns to a route that it has just built, with another runtime knob
 _RECENT_GRAPHS = 8
-_FIRST_BUILD_SECONDS = 60  # only shown: the benchmarks' models take 30 to 80 s
 _DRIFT = 0.03  # less than this may be one timing's luck
 
 
@@ -53,6 +52,7 @@ class Loop:
     clock: Clock
     compiles: bool  # whether builder knobs end up in the engine's bytes
     space: Space  # the engines' own, or a part of it
+    first_seconds: float = 0  # an estimate for the first trial, which is only shown
     spent_budget: str | None = None  # the key of the one that kept a route out
     trials: dict[Route, Trial] = field(default_factory=dict)
     outcomes: dict[Route, Outcome] = field(default_factory=dict)
@@ -123,11 +123,11 @@ class Loop:
         expected = self.clock.expected(builds=self.engines.find(route) is None)
         if not again:
             self.clock.check(expected)
-        shown = expected or self.compiles * _FIRST_BUILD_SECONDS
+        shown, pace = expected or self.first_seconds, self.pace
         with progress.step(f"trial {index + 1}, {route!r}", seconds=shown) as step:
             if shown >= progress.QUIET_SECONDS and not again:
                 step.afterwards = self._outlook(route, shown)
-            pace, left = self.pace, math.inf if again else self.clock.left
+            left = math.inf if again else self.clock.left
             for done, result in self.executor.measure(route, too_slow_ms * pace, ahead, left):
                 self.keep_early(done, key if done == route else self.key(done), result)
         if route not in self.early:
@@ -138,8 +138,10 @@ class Loop:
 
     def _outlook(self, route: Route, own_seconds: float) -> str:
         each = self.clock.expected(builds=True) or own_seconds
-        by_count = self.trials_after(route) * each / self.executor.width
-        seconds = min(by_count, self.clock.until_the_end - own_seconds)
+        turns = self.trials_after(route) / self.executor.width
+        if (left := min(self.clock.left, self.clock.until_the_end)) < math.inf:
+            turns = min(turns, (left - own_seconds) // each)
+        seconds = turns * each
         return f"then about {seconds:.0f} s of other trials" if 1 <= seconds < math.inf else ""
 
     def keep_early(self, route: Route, key: str, measured: Measurement) -> None:
@@ -160,7 +162,10 @@ class Loop:
         if not known:
             return 1.0
         route = min(known, key=lambda r: (self.engines.find(r) is None, known[r].latency_ms))
-        then, now = known[route], dict(self.executor.measure(route, math.inf, tuple))[route]
+        then = known[route]
+        seconds = then.seconds - then.build_seconds * (self.engines.find(route) is not None)
+        with progress.step("timing an earlier trial again", seconds=seconds):
+            now = dict(self.executor.measure(route, math.inf, tuple))[route]
         if now.crowded or not (now.latency_ms and then.latency_ms):
             return then.pace
         drift = now.latency_ms / then.latency_ms

@@ -166,14 +166,14 @@ class Order:
                 self._drafting.promote(route)
 
     def _trials_after(self, current: Route) -> float:
-        """A short search usually ends before its budget. A long one is taken to use it up."""
+        """A search whose end is not in sight is taken to use up its budget."""
         loop, counted = self._loop, {*self._loop.trials, current}
         room = math.inf if self._most is None else self._most - len(counted)
-        if not loop.space.brief:
-            return room
         expected = forecast(self._start, loop.space, loop.early | loop.outcomes, self._most)
-        routes = {*itertools.islice(expected, _MOST_FORESEEN), *self._anchors}
-        return min(len(routes - counted), room)
+        routes = list(itertools.islice(expected, _MOST_FORESEEN))
+        if len(routes) == _MOST_FORESEEN:
+            return room
+        return min(len({*routes, *self._anchors} - counted), room)
 
     def _ahead(self, current: Route, following: Sequence[Route]) -> Iterator[Route]:
         """The routes that will probably be tried next, as far as they can be written already."""

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from planforge import progress
 from planforge.backends.packer import Packer
 from planforge.graph import files
 from planforge.graph.metadata import Export
@@ -65,9 +64,8 @@ def offer(
         return PackingOffer(target.without_packing(), notes=(note,) if mask else ())
     try:
         if not saved.exists():
-            with progress.step("checking that packing changes no result"):
-                model = files.load(export.graph)
-                records.write(saved, PackTokens(dialect=dialect).examine(model, profiles))
+            model = files.load(export.graph)
+            records.write(saved, PackTokens(dialect=dialect).examine(model, profiles))
         study = records.read(Study, saved)
         firsts = (feed[study.packing.mask][:, 0] for feed in work.feeds)
         if study.packing.needs_first and not all(first.all() for first in firsts):

@@ -101,6 +101,7 @@ def in_turns(
     start: Callable[[Route, LoadedEngine], Callable[[int], T]],
     device_bytes: int = 0,
     rounds: int = ROUNDS,
+    title: str = "timing the finalists",
 ) -> dict[Route, list[T]]:
     """`start` readies a loaded engine, and returns what times it in a round."""
 
@@ -124,7 +125,7 @@ def in_turns(
 
     size = sum(built.size for route in routes if (built := runner.engines.find(route)))
     fits = size <= _MOST_BYTES and device_bytes <= _MOST_DEVICE_BYTES
-    step = progress.step("timing the finalists", rounds * len(routes))
+    step = progress.step(title, rounds * len(routes))
     with runner.worker.alone_on(runner.engines.template.device), step as shown:
         if fits or len(routes) == 1:
             return measure(routes, range(rounds))

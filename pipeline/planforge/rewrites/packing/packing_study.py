@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from planforge import progress
 from planforge.backends.local_tools import PlainSession
 from planforge.backends.protocol import ONNX_FILE, Refused
 from planforge.graph import files, interface, queries
@@ -29,6 +30,7 @@ from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature, TensorSpec
 
 _SIZES = ((5, 11), (7, 13))  # primes, so that no other size is a multiple by chance
+_PARTS = 5  # each runs the long texts once, and the last two are `_is_extendable`
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Study:
 
 def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
     """Raises `Declined` unless the packed graph gives the same results, up to their longest."""
+    with progress.step("checking that packing changes no result", _PARTS) as shown:
+        return _study(model, profiles, shown)
+
+
+def _study(model: ir.Model, profiles: Sequence[Profile], step: progress.Step) -> Study:
     signature, mask_input = interface.signature(model), find_mask(model)
     mask = queries.name_of(mask_input)
     _check_suits(model, signature, mask)
@@ -55,6 +62,7 @@ def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
     emptied[mask][1] = 0
     try:
         observations = _observe(model, mask, [small[0], larger[0], *long[:1]])
+        step.done += 1
         per_token = frozenset(
             name
             for name in observations[0].shapes
@@ -70,10 +78,12 @@ def study(model: ir.Model, profiles: Sequence[Profile] = ()) -> Study:
                 [(feed, run(feed)) for feed in group]
                 for group in (small, larger, long, narrow, [emptied])
             )
+        step.done += 1
         packed_graph.pack(Editor(shown), packing, observations)
         with _opened(shown) as run:
             comparison = Comparison(run, outputs, per_token, trace)
             packing = _settle(packing, comparison, of_small + of_larger, of_long)
+            step.done += 1
             narrowest = of_narrow + of_small
             extendable = _is_extendable(packing, comparison, narrowest, of_larger, longest)
             packing = replace(packing, extendable=extendable)

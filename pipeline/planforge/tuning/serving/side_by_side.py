@@ -44,11 +44,13 @@ def retime_serving(loop: Loop, runner: Runner, routes: Sequence[Route]) -> Retim
         rate = point(route, chosen[route].where, turns).samples_per_second
         return runner.workload.samples_per_call * 1000 / rate
 
+    title = "timing the finalists"
     while True:
         size = sum(_device_bytes(loop, r) * max(n for _, n in places[r]) for r in chosen)
         began = time.monotonic()
         count = serving_rounds.count(chosen.values(), goal.timing)
-        rounds, again = in_turns(runner, routes, loop.settings.seed, start, size, count), False
+        rounds = in_turns(runner, routes, loop.settings.seed, start, size, count, title)
+        title, again = "timing the finalists again, at other batch sizes or streams", False
         has_time = loop.clock.until_the_end > 2 * (time.monotonic() - began)
         for route, own in chosen.items():
             timed = [point(route, where, rounds[route]) for where in places[route]]
