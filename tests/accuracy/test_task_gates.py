@@ -155,3 +155,17 @@ def test_a_users_metric_sees_the_whole_set():
     assert (same.value, same.passed) == (pytest.approx(correlation(expected, labels)), True)
     noisy = {"y": expected["y"] + graphs.normal(200, 1, seed=1, scale=0.5)}
     assert "custom" in failures(judge(noisy, expected, checks, labels=labels))
+
+
+@pytest.mark.parametrize(
+    ("shape", "label", "cause"),
+    [
+        ((3, 4), 1, r"1 label\(s\), .* picks 3 class.*data.ignore_labels"),
+        ((4,), [0, 1, 0, 0], r"4 label\(s\), .* picks 1 class"),
+        ((4,), 7, "classes 0 to 3"),
+    ],
+)
+def test_labels_that_do_not_fit_the_output_are_told_why(shape, label, cause):
+    logits = {"y": np.random.default_rng(0).random((2, *shape))}
+    with pytest.raises(PlanforgeError, match=cause):
+        judge(logits, logits, {"classification": CheckSettings(axis=-1)}, labels=[label] * 2)

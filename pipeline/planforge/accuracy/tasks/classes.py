@@ -64,10 +64,13 @@ class _Classes(Task):
             self._labelled.append(self._samples[-1])
 
     def _labels(self, row: Row, size: int, count: int) -> Array:
-        labels = np.asarray(row.label).reshape(-1)[:size]  # a sequence's may be padded
-        numeric = labels.dtype.kind in "biuf" and np.size(row.label) in range(
-            size, 2 if size == 1 else 1 << 62
-        )
+        labels = np.asarray(row.label).reshape(-1)
+        if len(labels) < size or len(labels) > size == 1:
+            raise PlanforgeError(
+                f"{row.origin} has {len(labels)} label(s), but output {self.output!r} picks "
+                f"{size} class(es) for it. Give a label for each, or set data.ignore_labels=true."
+            )
+        labels, numeric = labels[:size], labels.dtype.kind in "biuf"  # a sequence's may be padded
         if not (numeric and ((labels >= 0) & (labels < count) & (labels % 1 == 0)).all()):
             raise PlanforgeError(
                 f"{row.origin} has the label {str(row.label)[:60]!r}, but output {self.output!r} "
