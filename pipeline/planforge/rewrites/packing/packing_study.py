@@ -30,7 +30,7 @@ from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature, TensorSpec
 
 _SIZES = ((5, 11), (7, 13))  # primes, so that no other size is a multiple by chance
-_PARTS = 5  # each runs the long texts once, and the last two are `_is_extendable`
+_PARTS = 4  # of the study, for its estimate: each runs the longest batch
 
 
 @dataclass(frozen=True)
