@@ -172,8 +172,8 @@ def server_class(folder):
                 Path(request.engine.folder, "knobs").write_text(json.dumps(request.engine.knobs))
 
         def load(self, spec):
-            if rules(spec.knobs, "refuse"):
-                raise Refused("this route cannot be loaded.")
+            for why in rules(spec.knobs, "refuse"):
+                raise Refused(why)
             return Session(spec)
 
     class Server(server.Server):

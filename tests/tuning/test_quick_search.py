@@ -172,7 +172,7 @@ def test_a_long_search_sweeps_its_knobs_before_it_measures_a_ladder(tmp_path):
 
 def test_a_model_that_no_cuda_graph_holds_is_compared_with_fp16_alone(tmp_path):
     manifest = (
-        project_with(tmp_path, [{"when": {"cuda_graph": "on"}, "refuse": 1}]).build().manifest
+        project_with(tmp_path, [{"when": {"cuda_graph": "on"}, "refuse": "no"}]).build().manifest
     )
     assert manifest["changes"] == {"precision": "fp16", "one_token": "on"}
     assert manifest["plain"]["route"] == {"precision": "fp16"}

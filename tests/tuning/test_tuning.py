@@ -101,6 +101,17 @@ def test_the_advice_names_the_failed_check_and_relaxes_only_a_narrow_miss(tmp_pa
     assert fix in step
 
 
+def test_the_advice_on_a_finalist_that_did_not_load_has_no_path(tmp_path):
+    fast = {"when": OFF, "latency": 0.5}
+    project = tuned(tmp_path, [fast]).build(STAGES[:-2])
+    faulty.interpreter(
+        tmp_path / "worker", [fast | {"refuse": f"cannot open {tmp_path}/a.so\nin frame 1"}]
+    )
+    step = project.build(STAGES[-2:]).manifest["next_steps"][0]
+    assert "failed validation: cannot open" in step and step.endswith("a.so.")
+    assert str(tmp_path) not in step
+
+
 @pytest.mark.parametrize(
     ("fault", "stage"), [("scaled", "no route"), ("wrong_at_max", "no finalist")]
 )

@@ -75,7 +75,7 @@ def _failed_validation(shortlist: Shortlist, verdict: Verdict) -> Iterator[str]:
     said = f"`{Route(first.changes)!r}` was {gain:.1f}x as fast as this release, but failed"
     gate = _worst_failure(verdict.first_gates)
     if gate is None or _excess(gate) == math.inf:
-        why, fix = verdict.rejected[0].reason.rstrip("."), ""
+        why, fix = verdict.rejected[0].reason.splitlines()[0].rstrip("."), ""
     else:
         why, fix = _miss(gate), _fix(gate) or "That is no narrow miss, so keep the gate as it is."
     yield " ".join(filter(None, (f"{said} validation: {why}.", verdict.corner_advice or fix)))

@@ -68,7 +68,7 @@ def write_release(
         steps = next_steps(
             results.shortlist, results.verdict, trials, layers["winner"] if on_gpu else ()
         )
-        manifest = replace(manifest, next_steps=tuple(steps))
+        manifest = replace(manifest, next_steps=tuple(map(redact, steps)))
         page = folder / "report.html"
         page.write_text(render(manifest, trials, results.ladders, layers), encoding="utf-8")
         files = manifest.files | {page.name: digests.of_file(page)}
