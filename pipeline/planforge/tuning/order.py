@@ -165,12 +165,15 @@ class Order:
             if self._drafting:
                 self._drafting.promote(route)
 
+    def _forecast(self) -> Iterator[Route]:
+        loop = self._loop
+        return forecast(self._start, loop.space, loop.early | loop.outcomes, self._most)
+
     def _trials_after(self, current: Route) -> float:
         """A search whose end is not in sight is taken to use up its budget."""
-        loop, counted = self._loop, {*self._loop.trials, current}
+        counted = {*self._loop.trials, current}
         room = math.inf if self._most is None else self._most - len(counted)
-        expected = forecast(self._start, loop.space, loop.early | loop.outcomes, self._most)
-        routes = list(itertools.islice(expected, _MOST_FORESEEN))
+        routes = list(itertools.islice(self._forecast(), _MOST_FORESEEN))
         if len(routes) == _MOST_FORESEEN:
             return room
         return min(len({*routes, *self._anchors} - counted), room)
@@ -181,8 +184,7 @@ class Order:
         routes: Iterator[Route] = iter(following)
         # A lone worker only has its next graph written, and a wrong guess must not hold it up.
         if loop.executor.width > 1 or loop.compiles:
-            expected = forecast(self._start, loop.space, loop.early | loop.outcomes, self._most)
-            routes = itertools.chain(routes, expected, self._anchors)
+            routes = itertools.chain(routes, self._forecast(), self._anchors)
         for route in routes:
             fits = route in counted or self._most is None or len(counted) < self._most
             if fits and route != current and not self._ladders.needed_for(route):

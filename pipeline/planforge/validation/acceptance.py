@@ -95,8 +95,15 @@ class Validation:
                         "acceptance": {"sha256": data.sha256, "samples": data.samples}
                     } | noise_record(self.export, finalist)
                     first = tuple(attempts[0] if attempts else ())
-                    outcome = finalist, tuple(results), tuple(rejected), data.random, provenance
-                    return Verdict(*outcome, advice.for_corners(first, derived), first)
+                    return Verdict(
+                        finalist,
+                        tuple(results),
+                        tuple(rejected),
+                        data.random,
+                        provenance,
+                        corner_advice=advice.for_corners(first, derived),
+                        first_gates=first,
+                    )
                 self.note(f"`{Route(finalist.changes)!r}` failed validation: {reason}")
                 rejected.append(Rejection(finalist.route, reason))
                 attempts.append(results)
