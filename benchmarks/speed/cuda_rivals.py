@@ -16,6 +16,7 @@ _CALLS_TO_RECORD = 3  # a shape's CUDA graph is recorded on one of its first cal
 
 
 def rivals(race: Race) -> Rivals:
+    torch.compiler.reset()  # or a model's second workload is compiled for batches of any size
     workload = WORKLOADS[race.workload]
     module = pretrained(workload.model, _attention(race)).half().cuda()
     compiled = torch.compile(module, mode="reduce-overhead")
