@@ -45,6 +45,16 @@ def test_knobs_that_pay_only_together_are_found_in_the_default_budget():
     assert fastest(drive("auto", SMALL, small, trials=16)) == Route(best)
 
 
+@pytest.mark.parametrize("packed", [0.5, 1.1, 1.25, 2])
+def test_a_doubted_guess_costs_one_trial_and_ships_only_if_it_pays(packed):
+    effects = {"pack": packed, "lean": 0.9, "fuse": 0.9}
+    space = Space([axis(name, "graph", guess="on") for name in effects], brief=True)
+    space.doubted = ("pack",)
+    outcomes = drive("auto", space, lambda r: Outcome("passed", math.prod(map(effects.get, r))))
+    assert set(fastest(outcomes)) == {name for name, effect in effects.items() if effect < 1}
+    assert len(outcomes) == 3
+
+
 def test_the_good_half_of_a_failed_guess_is_kept():
     def build(route):
         return Outcome("refused") if route.get("precision") == "fp16" else small(route)

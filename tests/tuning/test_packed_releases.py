@@ -128,6 +128,19 @@ def test_the_first_guess_packs(tmp_path, capsys):
     assert searched(project.build(TO_TUNE)) == ["on", "off"]
 
 
+@pytest.mark.parametrize(
+    ("batch", "tries_both"), [(8, True), pytest.param(512, False, marks=pytest.mark.extended)]
+)
+def test_on_a_gpu_a_small_batch_is_tried_without_packing_too(tmp_path, batch, tries_both):
+    python = faulty.interpreter(tmp_path / "worker", on_gpu=True)
+    settings = [f"backend.python={python}", f"profile.main.dims={{N: {batch}, S: 24}}"]
+    settings.append("tune.budget.trials=3")
+    project = Project(tmp_path / "project", encoder(), texts(80, 24), settings)
+    guess, *others = (trial["route"] for trial in project.build(TO_TUNE).trials)
+    assert guess["pack_tokens"] == "on"
+    assert (guess | {"pack_tokens": "off"} in others) == tries_both
+
+
 def test_a_second_search_takes_the_first_ones_study(packed, tmp_path, monkeypatch):
     monkeypatch.delattr("planforge.rewrites.packing.packing_study.study")
     project = packed.copy(tmp_path / "copy").build(["tune", "validate", "serialize"])

@@ -41,6 +41,7 @@ class Space:
         """A condition may name only earlier axes. `notes` say which knobs were dropped, and why."""
         self.brief = brief  # only what is likely to pay is worth a build
         self.plain: Route | None = None  # what a user would have built, if not the default route
+        self.doubted: tuple[str, ...] = ()  # knobs whose guess may well lose with this model
         self.axes = {axis.name: axis for axis in axes}
         self.notes = notes or []
 

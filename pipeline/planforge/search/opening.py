@@ -54,9 +54,20 @@ def best_guess(evidence: Evidence, warm_start: Sequence[Route]) -> Step[Route]:
 def follow_up(evidence: Evidence, best: Route) -> Step[None]:
     """One pass over the knobs that have no usual answer. The guesses stand unless they lost."""
     space = evidence.space
-    guess, values = space.first_guess, space.values(best)
+    guess = space.first_guess
+    guesses = [guess]
+    for name in space.doubted:
+        # A guess that lost may have done so by this knob alone.
+        source = best if space.values(best)[name] == space.axes[name].guess else guess
+        if evidence.passed(source):
+            without = space.step(source, {name: space.axes[name].start})
+            yield from evidence.measure([without])
+            without = yield from rung_search.settle(evidence, without, descend=False)
+            best = descent.better(evidence, best, [without])
+            guesses.append(without)
+    values = space.values(best)
     lost = evidence.passed(guess) and (
-        evidence.cost(guess) > evidence.cost(best) + _CLEAR * evidence.noise
+        min(map(evidence.cost, guesses)) > evidence.cost(best) + _CLEAR * evidence.noise
     )
 
     def is_open(axis: Axis) -> bool:

@@ -21,6 +21,8 @@ from planforge.tuning.trials.workloads import Workload
 
 # Packing has its own cost, and makes attention's mask larger.
 _LEAST_GAIN = 1.15
+# A GPU works through this many positions of a small encoder in about the time that packing takes.
+_SURE_SAVING = 2048
 _SHORT_ROW, _MOST_GROWTH = 128, 1.5  # up to here, attention is a small part of a row's work
 
 
@@ -78,6 +80,9 @@ def offer(
     if target.interface == "loader":
         if pays and dialect.compiles and _suits_one_length(study.packing, profiles, work):
             study = replace(study, packing=replace(study.packing, one_length=True))
+        if pays and dialect.on_gpu:
+            padded, packed = _positions(Packer(study.packing, True), profiles, work)
+            target = replace(target, doubted=(KNOB,) * (padded - packed < _SURE_SAVING))
         return PackingOffer(target if pays else target.without_packing(), study)
     if not pays:
         return PackingOffer(target)
@@ -103,14 +108,19 @@ def _suits_one_length(packing: Packing, profiles: Sequence[Profile], work: Workl
 
 
 def _gain(packer: Packer, profiles: Sequence[Profile], work: Workload) -> float:
-    """The tokens of the padded batches over the slots of the packed ones."""
+    padded, packed = _positions(packer, profiles, work)
+    return padded / max(packed, 1)
+
+
+def _positions(packer: Packer, profiles: Sequence[Profile], work: Workload) -> tuple[float, float]:
+    """Of a mean batch, as it is padded and once it is packed."""
     name, padded, packed = packer.packing.mask, [], []
     for feed in work.feeds:
         mask: Array = feed[name] != 0
         longest = profiles[tightest(profiles, feed)].shapes[name].max[1]
         padded.append(mask.size)
         packed.append(packer.pack(mask, packer.length(mask.shape[1], longest))[SLOTS][0].size)
-    return _mean(padded, work) / max(_mean(packed, work), 1)
+    return _mean(padded, work), _mean(packed, work)
 
 
 def _mean(values: Sequence[float], work: Workload) -> float:

@@ -55,6 +55,7 @@ class Target:
     precision: PrecisionSettings
     space: SpaceSettings
     interface: Literal["plain", "loader"] = "plain"
+    doubted: tuple[str, ...] = ()  # see `Space.doubted`
 
     def without_packing(self, obstacle: str = "") -> "Target":
         """No ready-made space searches it. With an `obstacle`, asking for it is an error."""
@@ -92,6 +93,7 @@ class Target:
         )
         if "fp16" in info.dialect.precisions and self.precision.name not in ("fp32", "tf32"):
             space.plain = Route({n: v for n, v in _PLAIN.items() if n in space.axes})
+        space.doubted = tuple(name for name in self.doubted if name in space.axes)
         return space
 
 
