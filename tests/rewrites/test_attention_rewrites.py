@@ -10,7 +10,7 @@ from planforge.graph import widening
 from planforge.losses import relative_error
 from support import attention_graphs as spelt
 from support import graphs
-from support.variants import TYPED, WEAKLY_TYPED, Calibrated, run_exactly
+from support.variants import CUDA, TYPED, WEAKLY_TYPED, Calibrated, run_exactly
 
 TOLERANCES = {"fp32": 1e-5, "fp16": 5e-3, "int8": 0.06}
 precisions = pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -172,6 +172,38 @@ def test_projections_that_cannot_be_packed_stay_apart(tmp_path, change):
     proto = spelt.attention(spelt.SEPARATE.replace(*change))
     ops = Rewritten(tmp_path, proto, fused_attention="packed").ops
     assert (ops["MultiHeadAttention"], ops["MatMul"]) == (1, 3)
+
+
+_PLACED = spelt.SEPARATE.replace("v_product = MatMul(tokens,", "v_product = MatMul(other,")
+_LAYER = "layer = MatMul(joined, wq)  y = Add(bk, layer)"
+_MORE = "layer = MatMul(joined, wq)  more = Add(layer, bk)  y = Mul(more, {})".format
+_WRITTEN_OVER = "over = Where(keep, scaled, scale)  weights = Softmax(over)"
+
+
+@precisions
+@pytest.mark.parametrize(
+    ("options", "left"),
+    [
+        ({}, "q"),
+        ({"keys": spelt.TURN_MERGED_KEYS, "softmax": spelt.NAN_GUARD, "penalty": -1e4}, "q"),
+        ({"first_row": "two", "softmax": spelt.NAN_GUARD, "penalty": -np.inf}, "qv"),
+        ({"softmax": _WRITTEN_OVER}, "qk"),
+        ({"ending": "y = Relu(joined)"}, "qv"),
+        ({"ending": "layer = MatMul(joined, wq)  y = Add(layer, tokens)"}, "qv"),
+        ({"ending": _MORE("joined")}, "qv"),
+        ({"ending": _MORE("layer")}, "qv"),
+        ({"ending": _MORE("v_biased")}, "qv"),
+        ({"ending": _MORE("k_biased")}, "qk"),
+        ({"projections": spelt.SEPARATE}, "qkv"),
+    ],
+)
+def test_attention_keeps_only_the_biases_that_it_needs(tmp_path, options, left, precision):
+    usual = {"projections": f"other = Relu(tokens) {_PLACED}", "ending": _LAYER}
+    proto = spelt.attention(**usual | options)
+    result = Rewritten(tmp_path, proto, precision, CUDA, fold_attention_biases="on")
+    names = {node.name for node in result.model.graph.node}
+    assert "".join(p for p in "qkv" if f"{p}_biased_node" in names) == left
+    assert ("fold_attention_biases" in result.traits) == (left != "qkv")
 
 
 @pytest.mark.parametrize("dialect", [TYPED, WEAKLY_TYPED])

@@ -13,14 +13,15 @@ from planforge.graph.metadata import Export
 from planforge.rewrites.narrow_inputs import NarrowInputs
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.registry import REWRITES
+from planforge.rewrites.shapes.fold_resizes import FoldResizes
 from planforge.sources.export import export
 from planforge.sources.settings import ModelSettings
 from support import encoders, generated_graphs
 from support.variants import CUDA, exported
 
 SEEDS, FEEDS = range(64), 10
-# These change a graph's inputs, so they have tests of their own.
-IN_PLACE = [kind for kind in REWRITES if kind not in (PackTokens, NarrowInputs)]
+# These change a graph's inputs, or act only after another, so they have tests of their own.
+IN_PLACE = [kind for kind in REWRITES if kind not in (PackTokens, NarrowInputs, FoldResizes)]
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,8 @@ def cases(tmp_path_factory):
         source, rng = PlainSession(folder / "source.onnx"), np.random.default_rng(seed)
         fixed = {"S": 4, "T": 4} if seed % 3 == 0 else {}
         feeds = [generated_graphs.feed(proto, rng, fixed) for _ in range(FEEDS)]
-        found.append((files.load(folder / "graph"), fixed, [(f, source.run(f)) for f in feeds]))
+        runs = [(f, source.run(f), generated_graphs.rounding(proto, f)) for f in feeds]
+        found.append((files.load(folder / "graph"), fixed, runs))
     return found
 
 
@@ -63,12 +65,12 @@ def test_a_rewrite_changes_no_result(cases, tmp_path, route):
             changed += 1
             ir.save(model, tmp_path / "model.onnx")
             session = PlainSession(tmp_path / "model.onnx")
-            for feed, expected in runs:
+            for feed, expected, rounding in runs:
                 np.testing.assert_allclose(
                     session.run(feed)["y"],
                     expected["y"],
                     tolerance,
-                    tolerance,
+                    tolerance + rounding,
                     True,
                     f"{seed=}",
                     strict=True,

@@ -67,8 +67,12 @@ def attention(
     softmax="weights = Softmax(masked)",
     penalty=None,
     stride=None,
+    ending=None,
 ):
-    """One layer over 6 tokens. With a `stride`, they are the patches of an image."""
+    """One layer over 6 tokens. With a `stride`, they are the patches of an image.
+
+    An `ending` makes `y` from `joined`, attention's result.
+    """
     source = "float[N,3,8,12] image" if stride else f"float[N,6,{WIDTH}] tokens"
     source += ", int64[N,6] attention_mask" * (keep == PADDING)
     return model(
@@ -87,7 +91,8 @@ def attention(
             {softmax}
             mixed = MatMul(weights, v)
             back = Transpose<perm=[0,2,1,3]>(mixed)
-            y = Reshape(back, whole)
+            {"joined" if ending else "y"} = Reshape(back, whole)
+            {ending or ""}
         }}""",
         **{f"w{p}": normal(WIDTH, WIDTH, seed=i, scale=0.12) for i, p in enumerate("qkv")},
         **{f"b{p}": normal(WIDTH, seed=i, scale=0.3) for i, p in enumerate("qkv")},

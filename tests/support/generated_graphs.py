@@ -1,6 +1,7 @@
 """Graphs drawn from a seed, in which each rewrite finds its pattern or a near miss of it."""
 
 import numpy as np
+from onnx.numpy_helper import to_array
 
 from support import graphs
 
@@ -91,6 +92,12 @@ def model(seed):
 
     pick, also = picker(np.random.default_rng(seed)), picker(np.random.default_rng([seed, 1]))
     inputs, body = (_image if seed % 4 == 0 else _text)(pick, also)
+    body += picker(np.random.default_rng([seed, 2]))(
+        "  joined = Identity(tokens)",
+        "  layer = MatMul(tokens, wk)  joined = Add(layer, bias)",
+        "  layer = MatMul(tokens, wk)  shifted_layer = Add(bias, layer)"
+        "  joined = Add(shifted_layer, layer)",
+    )
     head = pick("Gather<axis=1>(out, first)", "Gather<axis=1>(out, last)", "Identity(out)")
     scaled = also(
         "wide = Identity(product)",
@@ -102,9 +109,9 @@ def model(seed):
     )
     proto = graphs.model(
         f"""g ({inputs}) => (float[] y) {{ {body}
-            product = MatMul(tokens, wq)  {scaled}
+            product = MatMul(joined, wq)  {scaled}
             small = Div(wide, root)  erf = Erf(small)  up = Add(erf, one)
-            both = Mul(wide, up)  gelu = Mul(both, factor)  out = Add(gelu, tokens)  y = {head}
+            both = Mul(wide, up)  gelu = Mul(both, factor)  out = Add(gelu, joined)  y = {head}
         }}""",
         **{f"w{p}": graphs.normal(WIDTH, WIDTH, seed=i, scale=0.3) for i, p in enumerate("qkv")},
         bias=graphs.normal(WIDTH),
@@ -136,6 +143,13 @@ def model(seed):
     )
     proto.graph.output[0].type.tensor_type.ClearField("shape")
     return proto
+
+
+def rounding(proto, arrays):
+    """In a row that is all padding, a penalty of 10,000 leaves the scores only three decimals."""
+    [penalty] = (to_array(one) for one in proto.graph.initializer if one.name == "penalty")
+    is_empty = "real" in arrays and not arrays["real"].any(axis=1).all()
+    return 3e-3 if is_empty and penalty == -1e4 else 0
 
 
 def feed(proto, rng, fixed):

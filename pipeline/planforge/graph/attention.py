@@ -72,13 +72,13 @@ def _at(softmax: ir.Node) -> Attention | None:
     masking = queries.made_by(scores, "Add") or queries.made_by(scores, "Where")
     for scaled in queries.present_inputs(masking)[-2:] if masking else [scores]:
         product = queries.made_by(queries.unscaled(scaled)[0], "MatMul")
-        if product and _leads_only_to(product, softmax):
+        if product and leads_only_to(product, softmax):
             found = Attention(product, scaled, masking, softmax, mixing)
             return found if all(len(v.shape or ()) == 4 for v in found.operands) else None
     return None
 
 
-def _leads_only_to(start: ir.Node | None, end: ir.Node) -> bool:
+def leads_only_to(start: ir.Node | None, end: ir.Node) -> bool:
     while start is not None and start is not end:
         start = queries.sole_consumer(start.outputs[0])
     return start is end

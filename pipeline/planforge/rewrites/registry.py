@@ -1,5 +1,7 @@
 """The rewrites that this package's modules declare, and what follows from them."""
 
+import functools
+import itertools
 from collections.abc import Mapping
 
 import onnx_ir as ir
@@ -32,17 +34,16 @@ def knobs(dialect: Dialect) -> tuple[Knob, ...]:
 
 def traits(model: ir.Model) -> tuple[str, ...]:
     """The rewrites that name no traits, and that find something to change in this export."""
-    return tuple(kind.name for kind in REWRITES if not kind.needs and _changes(kind, model))
 
+    @functools.cache
+    def after(helpers: tuple[type[Rewrite], ...]) -> ir.Model:
+        return helpers[-1]().apply_to(after(helpers[:-1]).clone()).model if helpers else model
 
-def _changes(kind: type[Rewrite], model: ir.Model) -> bool:
-    copy = model.clone()
-    for helper in kind.helped_by:
-        helper().apply_to(copy)
-    return kind().apply_to(copy).modified
+    tried = (kind for kind in REWRITES if not kind.needs)
+    return tuple(k.name for k in tried if k().apply_to(after(k.helped_by).clone()).modified)
 
 
 def chosen(route: Mapping[str, str], dialect: Dialect, fixed: Mapping[str, int]) -> list[Rewrite]:
     on = [kind for kind in REWRITES if route.get(kind.name, "off") != "off"]
     steps = (step for kind in on for step in (*kind.helped_by, kind) if step in on)
-    return [kind(route[kind.name], dialect, fixed) for kind in steps]
+    return [kind(route[kind.name], dialect, fixed) for kind, _ in itertools.groupby(steps)]

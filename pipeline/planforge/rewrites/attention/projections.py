@@ -16,6 +16,7 @@ class Projection:
     source: ir.Value  # [batch, sequence, features]
     weights: Array
     bias: Array
+    adding: ir.Node | None  # the bias, unless one layer makes all three
 
 
 def behind(value: ir.Value, order: tuple[int, ...], heads: int) -> Projection | None:
@@ -69,7 +70,8 @@ def _linear(split: ir.Value, groups: tuple[int, ...], index: int) -> Projection 
     parts = 3 if len(groups) > 1 else 1
     if not -parts <= index < parts:
         return None
-    return Projection(source, np.split(weights, parts, 1)[index], np.split(bias, parts)[index])
+    own = np.split(weights, parts, 1)[index], np.split(bias, parts)[index]
+    return Projection(source, *own, added if parts == 1 else None)
 
 
 def _splits_features(
