@@ -206,6 +206,18 @@ def test_attention_keeps_only_the_biases_that_it_needs(tmp_path, options, left, 
     assert ("fold_attention_biases" in result.traits) == (left != "qkv")
 
 
+def test_attention_over_no_keys_gets_no_bias_of_the_values(tmp_path):
+    memory = spelt.SEPARATE.replace("tokens, wk", "memory, wk").replace("tokens, wv", "memory, wv")
+    proto = spelt.attention(memory, "keep = Identity(rows)", ending=_LAYER)
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("memory", 1, ["N", "M", 64]))
+    feed = {"tokens": graphs.normal(24, 6, 64), "memory": graphs.normal(24, 5, 64)}
+    folder = Calibrated(tmp_path, proto, feed).variant(CUDA, fold_attention_biases="on")[1]
+    assert "k_biased_node" not in {n.name for n in onnx.load(folder / "model.onnx").graph.node}
+    feed["memory"] = feed["memory"][:, :0]
+    found, expected = (graphs.run(one, feed)["y"] for one in (folder / "model.onnx", proto))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("dialect", [TYPED, WEAKLY_TYPED])
 @pytest.mark.parametrize("precision", TOLERANCES)
 def test_patches_are_embedded_by_a_product(tmp_path, precision, dialect):

@@ -55,6 +55,15 @@ def test_a_doubted_guess_costs_one_trial_and_ships_only_if_it_pays(packed):
     assert len(outcomes) == 3
 
 
+def test_a_brief_search_keeps_the_rest_of_a_guess_that_one_rewrite_spoils():
+    names = ("pack", "lean", "fuse")
+    space = Space([axis(name, "graph", guess="on") for name in names], brief=True)
+    outcomes = drive(
+        "auto", space, lambda r: Outcome("inaccurate" if "pack" in r else "passed", 0.9 ** len(r))
+    )
+    assert set(fastest(outcomes)) == {"lean", "fuse"}
+
+
 def test_the_good_half_of_a_failed_guess_is_kept():
     def build(route):
         return Outcome("refused") if route.get("precision") == "fp16" else small(route)

@@ -141,6 +141,13 @@ def test_on_a_gpu_a_small_batch_is_tried_without_packing_too(tmp_path, batch, tr
     assert (guess | {"pack_tokens": "off"} in others) == tries_both
 
 
+def test_outputs_for_each_token_are_packed_only_if_the_gates_know_the_mask(tmp_path):
+    settings = [FORCED, "data.mask=null", "release.interface=loader"]
+    project = Project(tmp_path, encoder(head="tokens"), texts(80, 24), settings)
+    with pytest.raises(PlanforgeError, match=r"Set data\.mask=attention_mask"):
+        project.build(TO_TUNE)
+
+
 def test_a_second_search_takes_the_first_ones_study(packed, tmp_path, monkeypatch):
     monkeypatch.delattr("planforge.rewrites.packing.packing_study.study")
     project = packed.copy(tmp_path / "copy").build(["tune", "validate", "serialize"])

@@ -36,7 +36,10 @@ def best_guess(evidence: Evidence, warm_start: Sequence[Route]) -> Step[Route]:
         safe = safe if evidence.passed(safe) else space.baseline
     if evidence.passed(safe) and evidence.time(guess) == math.inf:
         openings[-1] = yield from _salvage(evidence, safe, lambda r: evidence.time(r) < math.inf)
-    only_rewrites = safe != space.baseline and _same_precision(evidence, safe, openings[-1])
+    has_no_rungs = not any(axis.ladder for axis in space.active(openings[-1]))
+    # A longer search tries each knob by itself anyway.
+    is_worth_it = safe != space.baseline or (space.brief and has_no_rungs and evidence.passed(safe))
+    only_rewrites = is_worth_it and _same_precision(evidence, safe, openings[-1])
     if only_rewrites and not evidence.passed(openings[-1]):
         openings[-1] = yield from _salvage(evidence, safe, evidence.passed)
     best = descent.better(evidence, safe, openings)

@@ -72,6 +72,11 @@ def offer(
         firsts = (feed[study.packing.mask][:, 0] for feed in work.feeds)
         if study.packing.needs_first and not all(first.all() for first in firsts):
             raise Declined("its head reads position 0, which is padding in the samples")
+        if study.packing.outputs and study.packing.mask != mask:
+            raise Declined(
+                "the gates would compare its outputs on padding too. "
+                f"Set data.mask={study.packing.mask}"
+            )
     except Declined as error:
         why = f"the model cannot be packed, as {error}"
         notes = (f"Work on padding is not skipped: {why}",) if could_pay else ()

@@ -39,9 +39,15 @@ def _fold(editor: Editor, found: Attention, heads: int) -> None:
     if keys and attention.leads_only_to(keys.adding, found.product) and not writes_over_scores:
         _skip(keys)
     has_own_bias = values and attention.leads_only_to(values.adding, found.mixing)
-    may_move = has_own_bias and not attention.needs_guard(found)
-    if values and may_move and _add_later(editor, found, values.bias):
+    if values and has_own_bias and _sums_to_one(found) and _add_later(editor, found, values.bias):
         _skip(values)
+
+
+def _sums_to_one(found: Attention) -> bool:
+    """A row of weights does not if it is zeroed, or empty, as one of a varying length may be."""
+    shape = found.operands[2].shape
+    length = shape[2] if shape else None
+    return isinstance(length, int) and length > 0 and not attention.needs_guard(found)
 
 
 def _skip(layer: projections.Projection) -> None:
