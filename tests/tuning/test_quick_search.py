@@ -112,7 +112,7 @@ def test_a_faster_precision_is_tried_but_not_one_that_only_shrinks_weights(tmp_p
     [
         ("at a width of 64", 0.1, None, ["fp16", "fp16", None], "fp16"),
         ("whose length varies", 0.1, None, ["fp16", "fp16", None], "fp16"),
-        ("on packed rows", 0.1, None, ["fp16", "fp16", None], "fp16"),
+        ("on packed rows", 0.1, None, ["fp16", "fp16", "fp16", None], "fp16"),  # and unpacked
         ("", 0.1, None, ["int8", "fp16", None], "int8"),
         ("", 0.9, None, ["int8", "fp16", "fp16", None], "fp16"),
         ("", 0.1, 900, ["fp16", "fp16", "int8", None], "int8"),
