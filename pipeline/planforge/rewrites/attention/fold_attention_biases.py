@@ -5,12 +5,10 @@ from planforge.graph.attention import Attention
 from planforge.graph.edit import Editor
 from planforge.io.frames import Array
 from planforge.rewrites.attention import projections
+from planforge.rewrites.attention.projections import ORDERS, SWAP_HEADS
 from planforge.rewrites.rewrite import Rewrite
 from planforge.rewrites.shapes.lean_shapes import LeanShapes
 from planforge.routes.knob import FIRST_GUESS
-
-_SWAP_HEADS = (0, 2, 1, 3)
-_ORDERS = (_SWAP_HEADS, (0, 3, 1, 2), _SWAP_HEADS)  # of queries, transposed keys and values
 
 
 class FoldAttentionBiases(Rewrite):
@@ -31,7 +29,7 @@ class FoldAttentionBiases(Rewrite):
 
 
 def _fold(editor: Editor, found: Attention, heads: int) -> None:
-    layers = [projections.behind(*one, heads) for one in zip(found.operands, _ORDERS, strict=True)]
+    layers = [projections.behind(*one, heads) for one in zip(found.operands, ORDERS, strict=True)]
     if len({layer and layer.source for layer in layers}) == 1:
         return
     _, keys, values = layers
@@ -67,7 +65,7 @@ def _add_later(editor: Editor, found: Attention, bias: Array) -> bool:
     turn, _, product, added = steps
     slot = int(added.inputs[0] is product.outputs[0])
     weights, own = queries.constant(product.inputs[1]), queries.constant(added.inputs[slot])
-    if weights is None or own is None or queries.order(turn) != _SWAP_HEADS:
+    if weights is None or own is None or queries.order(turn) != SWAP_HEADS:
         return False
     # Rows of the full width can only be whole tokens, however the reshape arranges them.
     if weights.shape != (len(bias), *own.shape[-1:]):

@@ -8,11 +8,11 @@ from planforge.graph import attention, bounds, queries
 from planforge.graph.edit import Editor
 from planforge.graph.sizes import Sizes
 from planforge.rewrites.attention import projections
+from planforge.rewrites.attention.projections import ORDERS, SWAP_HEADS
 from planforge.rewrites.rewrite import Rewrite
 from planforge.routes.knob import ON_OFF, Offer
 
 _DOMAIN = "com.microsoft"
-_SWAP_HEADS = (0, 2, 1, 3)  # [batch, heads, sequence, width] <-> [batch, sequence, heads, width]
 _Masks = dict[object, ir.Value]  # at their full size, for the layers that can share them
 
 
@@ -68,7 +68,7 @@ def _fuse_at(editor: Editor, softmax: ir.Node, packed: bool, masks: _Masks, size
             mixing, "Reshape", tensor, editor.constant("heads", np.array(shape)), dtype=dtype
         )
 
-    orders = ((query, _SWAP_HEADS), (key, (0, 3, 1, 2)), (value, _SWAP_HEADS))
+    orders = tuple(zip((query, key, value), ORDERS, strict=True))
     if packed and (inputs := _packed_inputs(editor, mixing, orders, heads)):
         op_type, sequences = "Attention", [inputs[0]] * 2
     else:
@@ -88,10 +88,10 @@ def _fuse_at(editor: Editor, softmax: ir.Node, packed: bool, masks: _Masks, size
         fused = attention.zero_nans(editor, mixing, fused)
     result, split = mixing.outputs[0], reshape(fused, 0, 0, heads, -1)
     after = queries.sole_consumer(result)
-    if after and queries.op(after) == "Transpose" and queries.order(after) == _SWAP_HEADS:
+    if after and queries.op(after) == "Transpose" and queries.order(after) == SWAP_HEADS:
         editor.supersede(after.outputs[0], split)
     else:
-        editor.supersede(result, _transposed(editor, mixing, split, _SWAP_HEADS))
+        editor.supersede(result, _transposed(editor, mixing, split, SWAP_HEADS))
 
 
 def _transposed(

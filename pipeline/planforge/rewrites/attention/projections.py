@@ -8,6 +8,8 @@ import onnx_ir as ir
 from planforge.graph import attention, queries
 from planforge.io.frames import Array
 
+SWAP_HEADS = (0, 2, 1, 3)  # [batch, heads, sequence, width] <-> [batch, sequence, heads, width]
+ORDERS = (SWAP_HEADS, (0, 3, 1, 2), SWAP_HEADS)  # for `behind`: of queries, transposed keys, values
 _BY_HEAD = (2, 0, 3, 1, 4)  # [batch, sequence, 3, heads, width] -> [3, batch, heads, ...]
 
 
@@ -24,7 +26,7 @@ def behind(value: ir.Value, order: tuple[int, ...], heads: int) -> Projection | 
     value, order = attention.untransposed(value, order)
     if order == (0, 1, 2, 3):
         return _linear(value, (heads,), 0)
-    if order == (0, 2, 1, 3) and (picked := _picked(value)):  # one layer makes all three
+    if order == SWAP_HEADS and (picked := _picked(value)):  # one layer makes all three
         turn = queries.made_by(picked[0], "Transpose")
         if turn and queries.order(turn) == _BY_HEAD:
             return _linear(queries.present_inputs(turn)[0], (3, heads), picked[1])

@@ -4,25 +4,21 @@ The structure shows that the layers treat sequences apart. Only a run shows that
 hides the padding, and that the head does not read it.
 """
 
-import contextlib
 import functools
-import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from planforge import progress
-from planforge.backends.local_tools import PlainSession
-from planforge.backends.protocol import ONNX_FILE, Refused
-from planforge.graph import files, interface, queries
+from planforge.backends.protocol import Refused
+from planforge.graph import interface, queries, running
 from planforge.graph.edit import Editor
 from planforge.io.frames import Arrays
 from planforge.rewrites.packing import packed_graph, study_feeds
 from planforge.rewrites.packing.head_trace import HeadTrace
-from planforge.rewrites.packing.packed_comparison import Case, Comparison, Run
+from planforge.rewrites.packing.packed_comparison import Case, Comparison
 from planforge.rewrites.packing.packed_region import Declined, find_mask
 from planforge.rewrites.packing.token_axes import Observation, TokenAxes
 from planforge.shapes.packing import PLACES, SLOTS, Packing
@@ -73,14 +69,14 @@ def _study(model: ir.Model, profiles: Sequence[Profile], step: progress.Step) ->
         axes = TokenAxes(model, [name for name in inputs if name != mask], observations)
         trace = HeadTrace(model, mask_input, axes)
         shown = _showing(model, trace.compared)
-        with _opened(shown) as run:
+        with running.opened(shown) as run:
             of_small, of_larger, of_long, of_narrow, (of_emptied,) = (
                 [(feed, run(feed)) for feed in group]
                 for group in (small, larger, long, narrow, [emptied])
             )
         step.done += 1
         packed_graph.pack(Editor(shown), packing, observations)
-        with _opened(shown) as run:
+        with running.opened(shown) as run:
             comparison = Comparison(run, outputs, per_token, trace)
             packing = _settle(packing, comparison, of_small + of_larger, of_long)
             step.done += 1
@@ -115,13 +111,6 @@ def _with_tokens(signature: Signature, mask: str) -> tuple[str, ...]:
     return tuple(spec.name for spec in inputs if follows(spec, 0) and follows(spec, 1))
 
 
-@contextlib.contextmanager
-def _opened(model: ir.Model) -> Iterator[Run]:
-    with tempfile.TemporaryDirectory() as scratch:
-        files.save(model, Path(scratch))
-        yield PlainSession(Path(scratch) / ONNX_FILE).run
-
-
 def _observe(model: ir.Model, mask: str, feeds: list[Arrays]) -> tuple[Observation, ...]:
     editor, names = Editor(model.clone()), dict[str, str]()
     graph = editor.model.graph
@@ -131,7 +120,7 @@ def _observe(model: ir.Model, mask: str, feeds: list[Arrays]) -> tuple[Observati
             graph.append(node)
             graph.outputs.append(node.outputs[0])
             names[queries.name_of(node.outputs[0])] = value.name
-    with _opened(editor.model) as run:
+    with running.opened(editor.model) as run:
         results = [run(feed) for feed in feeds]
     shapes = [{name: tuple(r[own].tolist()) for own, name in names.items()} for r in results]
     return tuple(Observation(*seen[mask], seen) for seen in shapes)  # type: ignore

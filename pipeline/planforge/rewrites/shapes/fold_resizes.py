@@ -1,13 +1,10 @@
 import contextlib
 import math
-import tempfile
-from pathlib import Path
 
 import onnx_ir as ir
 
-from planforge.backends.local_tools import PlainSession
-from planforge.backends.protocol import ONNX_FILE, Refused
-from planforge.graph import files, queries
+from planforge.backends.protocol import Refused
+from planforge.graph import queries, running
 from planforge.graph.edit import Editor
 from planforge.io.frames import Array
 from planforge.rewrites.rewrite import Rewrite
@@ -48,7 +45,6 @@ def _is_small(value: ir.Value) -> bool:
 def _computed(model: ir.Model, value: ir.Value) -> Array:
     """By ONNX Runtime, as the gates' reference is. Runtimes differ in some modes."""
     graph = ir.convenience.extract(model.graph, [], [value])
-    with tempfile.TemporaryDirectory() as folder:
-        files.save(ir.Model(graph, ir_version=model.ir_version), Path(folder))
-        [array] = PlainSession(Path(folder) / ONNX_FILE).run({}).values()
+    with running.opened(ir.Model(graph, ir_version=model.ir_version)) as run:
+        [array] = run({}).values()
     return array
