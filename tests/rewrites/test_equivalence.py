@@ -55,7 +55,7 @@ def test_a_rewrite_changes_no_result(cases, tmp_path, route):
     knobs = dict(pair.split("=") for pair in route.split())
     kinds = [kind for kind in REWRITES if kind.name in knobs]
     tolerance = 2e-5 if all(kind.exact for kind in kinds) else 2e-3
-    changed = 0
+    shifts_scores, changed = "fold_attention_biases" in knobs, 0
     for seed, (original, fixed, runs) in zip(SEEDS, cases, strict=True):
         model = original
         for kind in kinds:
@@ -70,7 +70,7 @@ def test_a_rewrite_changes_no_result(cases, tmp_path, route):
                     session.run(feed)["y"],
                     expected["y"],
                     tolerance,
-                    tolerance + rounding,
+                    tolerance + rounding * shifts_scores,
                     True,
                     f"{seed=}",
                     strict=True,
