@@ -4,6 +4,7 @@ Run it in an environment of its own, with `nvidia-modelopt[onnx]`, which pins ot
 """
 
 import argparse
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ def write(name: str, data: Path, models: Path) -> Path:
         scratch = Path(folder)
         images = _calibration_images(name, model, data, scratch)
         quantize(
-            str(model),
+            str(shutil.copy(model, scratch)),  # ModelOpt saves over the file that it is given
             calibration_data=images,
             calibration_shapes=f"pixel_values:{'x'.join(map(str, (_BATCH, *images.shape[1:])))}",
             calibration_eps=["cpu"],
