@@ -16,13 +16,6 @@ from planforge.runtime.manifest import Estimate
 
 FILE = Path(__file__).with_name("results.json")
 _KEPT = 0.99
-_EARLIER = """### Measured with version {version}
-
-These rows have not been measured again, and did not follow the method above. That version had no
-packing and no whole INT8 blocks. Its searches shared the GPU, and some were resumed. Each
-`tensorrt` baseline is one build, and some of those shared the GPU too, which may flatter the
-release.
-"""
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,6 @@ class Result:
     rivals: tuple[Entry, ...]
     wait: Wait | None = None
     built_before: bool = False  # by another command than the one that timed it
-    earlier_version: str | None = None
 
     def is_accurate(self, entry: Entry) -> bool:
         return entry.passed and (entry.score or 0) >= _KEPT * (self.fp32_accuracy or 0)
@@ -72,7 +64,6 @@ def read(file: Path) -> list[Result]:
 def keep(new: Iterable[Result], file: Path = FILE) -> None:
     """A workload's new result replaces its old one. The manual follows the repository's file."""
     every = [*(read(file) if file.exists() else []), *new]
-    every.sort(key=lambda result: result.earlier_version is None)
     latest = {(result.backend, result.workload): result for result in every}
     records.write(file, [latest[key] for key in sorted(latest)])
     if file.resolve() == FILE.resolve():
@@ -80,12 +71,7 @@ def keep(new: Iterable[Result], file: Path = FILE) -> None:
 
 
 def page_with(page: str, results: Sequence[Result]) -> str:
-    """No table mixes two versions."""
-    parts = []
-    for version in sorted({r.earlier_version or "" for r in results}):
-        parts += [_EARLIER.format(version=version)] * bool(version)
-        parts.append(tables([r for r in results if (r.earlier_version or "") == version]))
-    return manual.with_part(page, "benchmarks.speed", "\n".join(parts))
+    return manual.with_part(page, "benchmarks.speed", tables(results))
 
 
 def tables(results: Sequence[Result]) -> str:

@@ -41,17 +41,12 @@ def test_means_are_also_given_without_padded_text_and_for_mixed_lengths():
     assert "| FP32 | 8.00x of 3 | 4.00x of 2 | 16.00x of 1 | 1.00x |" in text
 
 
-def test_an_earlier_versions_row_stays_apart_until_it_is_measured_again(tmp_path):
+def test_a_new_result_replaces_only_its_workloads_row(tmp_path):
     file, names = tmp_path / "results.json", ("reranker", "resnet50-b8")
-    old = [result(name, entry("FP32", 50), earlier_version="0.1.0") for name in names]
-    for new in (old, [result("reranker", entry("FP32", 2))], old):
-        results.keep(new, file)
-    today, earlier = results.page_with(EMPTY_PAGE, results.read(file)).split("version 0.1.0")
-    assert "| FP32 | 2.00x of 1 |" in today and "resnet50-b8" not in today
-    assert "| FP32 | 50.00x of 1 |" in earlier and "reranker" not in earlier
-    results.keep([result("resnet50-b8", entry("FP32", 8))], file)
+    results.keep([result(name, entry("FP32", 8)) for name in names], file)
+    results.keep([result("reranker", entry("FP32", 2))], file)
     page = results.page_with(EMPTY_PAGE, results.read(file))
-    assert "0.1.0" not in page and "| FP32 | 4.00x of 2 |" in page
+    assert "| FP32 | 4.00x of 2 |" in page
     assert page.startswith("before\n") and page.endswith("after\n")
 
 
