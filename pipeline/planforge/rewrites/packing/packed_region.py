@@ -7,7 +7,7 @@ from planforge.graph import queries
 from planforge.rewrites.packing.token_axes import BATCH, TOKENS, TokenAxes
 from planforge.rewrites.packing.token_choices import choices
 
-_CARRY_NO_MASK = queries.SHAPE_READERS | {"Gemm", "LayerNormalization", "MatMul"}
+_CARRY_NO_MASK = queries.SHAPE_READERS | {"Gemm", "LayerNormalization"}
 
 
 class Declined(PlanforgeError):
@@ -15,13 +15,18 @@ class Declined(PlanforgeError):
 
 
 def find_mask(model: ir.Model) -> ir.Value:
-    """The [batch, sequence] input that reaches a softmax through no product or normalization."""
-    reached = {value: {value} for value in model.graph.inputs if len(value.shape or ()) == 2}
+    """The [batch, sequence] input that reaches a softmax through no weights or normalization.
+
+    A second one, of any shape, could hide all of a text, and the softmax would then read the rest.
+    """
+    reached = {value: {value} for value in model.graph.inputs}
     found: set[ir.Value] = set()
     for node in model.graph:
         sources = {source for v in node.inputs if v for source in reached.get(v, ())}
         if queries.op(node) == "Softmax":
             found |= sources
+        elif queries.op(node) == "MatMul" and not all(map(reached.get, node.inputs)):
+            continue
         elif queries.op(node) not in _CARRY_NO_MASK:
             reached |= dict.fromkeys(node.outputs, sources)
     if not found and any(queries.op(node) == "Attention" for node in model.graph):
@@ -29,7 +34,7 @@ def find_mask(model: ir.Model) -> ir.Value:
     if len(found) > 1:
         names = " and ".join(sorted(repr(value.name) for value in found))
         raise Declined(f"{names} each reach a softmax as a mask would, and only one input may")
-    if not found:
+    if not any(len(value.shape or ()) == 2 for value in found):
         raise Declined("its attention is not masked by one input of shape [batch, sequence]")
     return found.pop()
 
@@ -42,7 +47,7 @@ def region(model: ir.Model, mask: ir.Value, axes: TokenAxes) -> list[ir.Node]:
         raise Declined("no self-attention was found in it")
     needed, mixed = ancestors(attending), _descendants(attending)
     data, inside = set(queries.data_nodes(model)), set[ir.Node]()
-    chosen = choices(model, mask, mixed)
+    chosen = choices(model, mask, mixed, axes)
     _check_head([node for node in graph if node in mixed and node not in needed], chosen, axes)
 
     def is_foreign(value: ir.Value) -> bool:

@@ -82,6 +82,11 @@ class TokenAxes:
         """Only tensors were: no sequences, and no outputs that are left out."""
         return value.name in self._first.shapes
 
+    def may_have_tokens(self, value: ir.Value) -> bool:
+        """Whether an axis was as long as the sequence in every run."""
+        name = queries.name_of(value)
+        return all(seen.length in seen.shapes[name] for seen in self._observations)
+
     def attends(self, node: ir.Node) -> bool:
         """Whether this is the product of attention's weights and values."""
         is_product = queries.op(node) == "MatMul" and node.outputs[0] in self.of
