@@ -1,12 +1,13 @@
 """The row-leak check, on the batch that can show most."""
 
+import contextlib
 import functools
 import math
 
 import numpy as np
 
 from planforge.accuracy import row_leaks
-from planforge.backends.protocol import EngineSpec
+from planforge.backends.protocol import EngineSpec, Refused
 from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
 from planforge.graph.reference import Reference, ReferenceFailed
@@ -47,6 +48,9 @@ def judge_rows(
         if not model_mixes_rows():
             raise
         return []
+    if shares_ranges and all(result.passed for result in results):
+        with contextlib.suppress(Refused):  # an error is no wrong result
+            results += row_leaks.judge_beside_empty_rows(derived[name], layout, engine.run, name)
     if not all(result.passed for result in results):
         return [] if model_mixes_rows() else results
     # A pass lets a server join requests, but says nothing of integers, or of the batch's size.
