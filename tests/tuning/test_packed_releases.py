@@ -76,6 +76,26 @@ def test_a_value_that_would_spoil_the_other_sequences_is_refused(tmp_path, bad):
             engine.run(batch)
 
 
+@pytest.mark.parametrize("head", ["first", "tokens"])
+def test_a_text_that_the_model_turns_into_nan_spoils_no_other(tmp_path, head):
+    proto, samples = encoder(head=head), texts(80, 24)
+    table = next(tensor for tensor in proto.graph.initializer if tensor.name == "vocabulary")
+    words = onnx.numpy_helper.to_array(table).copy()
+    words[-1] = np.nan
+    table.CopyFrom(onnx.numpy_helper.from_array(words, table.name))
+    samples["input_ids"] = samples["input_ids"].clip(max=len(words) - 2)
+    with planforge.load(Project(tmp_path, proto, samples, [FORCED]).build().release) as engine:
+        for spoilt, side in ((0, "right"), (2, "left")):
+            feed = texts(5, 24, side=side)
+            feed["input_ids"] = feed["input_ids"].clip(max=len(words) - 2)
+            feed["input_ids"][spoilt, feed["attention_mask"][spoilt] != 0] = len(words) - 1
+            found, expected = engine.run(feed)["y"], graphs.run(proto, feed)["y"]
+            others = np.arange(5) != spoilt
+            assert np.isnan(found[spoilt]).all()
+            kept = {"attention_mask": feed["attention_mask"][others]}
+            encoders.assert_close(found[others], expected[others], kept)
+
+
 def test_a_timed_call_packs(packed, monkeypatch):
     calls, pack = [], Packer.pack
     with planforge.load(packed.release) as engine:
@@ -146,6 +166,19 @@ def test_outputs_for_each_token_are_packed_only_if_the_gates_know_the_mask(tmp_p
     project = Project(tmp_path, encoder(head="tokens"), texts(80, 24), settings)
     with pytest.raises(PlanforgeError, match=r"Set data\.mask=attention_mask"):
         project.build(TO_TUNE)
+
+
+def test_an_output_that_the_gates_compare_on_padding_is_not_packed(tmp_path):
+    proto = encoder(head="y = ReduceMax<axes=[2], keepdims=0>(h2)", dims="N,24")
+    proto.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 24
+    project = Project(tmp_path, proto, texts(80, 24)).build()
+    assert searched(project) == [None, None]
+    assert any("compare 'y' on padding" in step for step in project.manifest["next_steps"])
+
+
+def test_init_takes_packing_with_the_interface_that_it_writes(tmp_path):
+    project = Project(tmp_path, encoder(), texts(80, 24), [FORCED, "backend=auto"])
+    assert project.read("conf/release/default.yaml")["interface"] == "loader"
 
 
 def test_a_second_search_takes_the_first_ones_study(packed, tmp_path, monkeypatch):

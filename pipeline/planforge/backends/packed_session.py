@@ -44,16 +44,33 @@ class PackedSession(Session):
         return self._engine._take(spec, array)
 
     def _run(self, profile: int, feed: Arrays) -> Arrays:
-        length = feed[self._packing.mask].shape[1]
-        outputs = self._engine.run(self._packed(profile, feed))
+        length, packed = feed[self._packing.mask].shape[1], self._packed(profile, feed)
+        outputs = self._engine.run(packed)
+        if self._has_nan(outputs, packed[self._packing.mask]):
+            outputs = self._engine.run(self._packed(profile, feed, apart=True))
         for name in self._packing.outputs:
             outputs[name] = np.ascontiguousarray(outputs[name][:, :length])
         return outputs
 
+    def _has_nan(self, outputs: Arrays, mask: Array) -> bool:
+        """One text's NaN passes attention's mask, to every token of the texts in its row."""
+        for name, values in outputs.items() if mask.size else ():
+            if values.dtype.kind != "f":
+                continue
+            if name in self._packing.outputs:
+                values = values[np.arange(len(mask)), mask.argmax(axis=1)]
+            is_nan, has_rows = np.isnan(values), values.shape[:1] == mask.shape[:1]
+            # A mean over no tokens is NaN after the layers, where it harms no other.
+            if is_nan.any() and (not has_rows or is_nan[mask.any(axis=1)].any()):
+                return True
+        return False
+
     def _run_on_device(self, profile: int, feed: Arrays) -> dict[str, Any]:
         return self._engine.run_on_device(self._packed(profile, feed, may_extend=False))
 
-    def _packed(self, profile: int, feed: Arrays, may_extend: bool = True) -> Arrays:
+    def _packed(
+        self, profile: int, feed: Arrays, may_extend: bool = True, apart: bool = False
+    ) -> Arrays:
         mask_name = self._packing.mask
         mask: Array = self._engine.on_host(feed[mask_name])
         others = [name for name in self._packing.inputs if name != mask_name]
@@ -75,7 +92,7 @@ class PackedSession(Session):
         if may_extend and all(isinstance(feed[name], np.ndarray) for name in others):
             length = self._packer.length(length, self._packing.longest(self.spec.profiles[profile]))
         longer = {name: extended(feed[name], length) for name in others}
-        return feed | longer | self._packer.pack(mask, length)
+        return feed | longer | self._packer.pack(mask, length, apart)
 
     def device_memory(self) -> int:
         return self._engine.device_memory()

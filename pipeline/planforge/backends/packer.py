@@ -8,7 +8,7 @@ import numpy as np
 
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
-from planforge.shapes.packing import KEY, PLACES, PLANES, SLOTS, Packing
+from planforge.shapes.packing import KEY, PLACES, PLANES, POSITION, SLOTS, TOKEN, Packing
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,11 @@ class Packer:
             return padded
         return min(_rounded_up(padded, bits=3, least_step=16), longest)
 
-    def pack(self, mask: Array, length: int) -> Arrays:
-        """The engine's mask, slots and places. `length` is at least the mask's own."""
+    def pack(self, mask: Array, length: int, apart: bool = False) -> Arrays:
+        """The engine's mask, slots and places. `length` is at least the mask's own.
+
+        Sequences that are kept `apart` each have a row, which holds nothing of another.
+        """
         mask = extended(mask, length)
         keys, batch = mask != 0, len(mask)
         if np.count_nonzero(mask == 1) != np.count_nonzero(keys):
@@ -50,7 +53,7 @@ class Packer:
             present = keys.copy()
             present[:, self.packing.kept] = True
             counts = present.sum(axis=1)
-        starts, rows = _best_fit(counts.tolist(), length)
+        starts, rows = _best_fit([length] * batch if apart else counts.tolist(), length)
         if self.few_shapes:
             rows = min(_rounded_up(rows, bits=4), batch)
 
@@ -60,6 +63,10 @@ class Packer:
         columns = np.full(rows * length, mask.size + int(keys[0].argmax()))
         columns[places] = tokens
         slots = _planes(batch, length).take(columns, axis=1)
+        if apart:
+            empty = (slots[KEY] == -1).nonzero()[0]
+            slots[POSITION, empty] = keys.argmax(axis=1)[empty // length]
+            slots[TOKEN, empty] = starts[empty // length] + slots[POSITION, empty]
         if present is not keys:
             slots[KEY, places[~keys.ravel()[tokens]]] = -2
         all_places = starts.astype(np.int32).repeat(length)

@@ -164,7 +164,7 @@ def set_up(job: Job, workers: dict[int, Worker]) -> Iterator[Context]:
             offer = packing_offer.offer(
                 target,
                 job.export,
-                gate.layout.mask,
+                gate.layout,
                 profiles,
                 workload,
                 job.settings.rebuilds,

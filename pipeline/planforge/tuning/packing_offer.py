@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from planforge.backends.packer import Packer
+from planforge.data.batches.layout import Layout
 from planforge.graph import files
 from planforge.graph.metadata import Export
 from planforge.io import records
@@ -36,17 +37,14 @@ class PackingOffer:
 def offer(
     target: Target,
     export: Export,
-    mask: str | None,
+    layout: Layout,
     profiles: Sequence[Profile],
     work: Workload,
     rebuilds: bool,
     saved: Path,
 ) -> PackingOffer:
-    """`mask` is the input that marks the samples' padding. A rebuild may have a packed route.
-
-    The study is `saved` for a search that is resumed.
-    """
-    facts, dialect = export.facts(), target.host.info.dialect
+    """A rebuild may have a packed route. The study is `saved` for a search that is resumed."""
+    facts, dialect, mask = export.facts(), target.host.info.dialect, layout.mask
     if "attention" not in facts.traits or all(len(s.dims) != 2 for s in facts.signature.inputs):
         return PackingOffer(target.without_packing("the model has no masked attention"))
 
@@ -76,6 +74,11 @@ def offer(
             raise Declined(
                 "the gates would compare its outputs on padding too. "
                 f"Set data.mask={study.packing.mask}"
+            )
+        if whole := [name for name in study.packing.outputs if name not in layout.sequence_outputs]:
+            raise Declined(
+                f"the gates compare {whole[0]!r} on padding too: neither its shape nor the "
+                "samples' lengths show that it has a value for each token"
             )
     except Declined as error:
         why = f"the model cannot be packed, as {error}"
