@@ -25,7 +25,7 @@ def find_mask(model: ir.Model) -> ir.Value:
         sources = {source for v in node.inputs if v for source in reached.get(v, ())}
         if queries.op(node) == "Softmax":
             found |= sources
-        elif queries.op(node) == "MatMul" and not all(map(reached.get, node.inputs)):
+        elif queries.op(node) == "MatMul" and not all(v and reached.get(v) for v in node.inputs):
             continue
         elif queries.op(node) not in _CARRY_NO_MASK:
             reached |= dict.fromkeys(node.outputs, sources)
