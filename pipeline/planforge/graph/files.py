@@ -25,6 +25,14 @@ def load(path: Path) -> ir.Model:
         model = ir.load(file, format="protobuf")
     except DecodeError:
         model = None
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise PlanforgeError(
+            f"{file} is not a valid ONNX model: {cause}.\nFix: export it again. If a name is "
+            "used twice, choose other `output_names`, as PyTorch does not keep them apart."
+        ) from None
     if model is None or not model.graph.outputs:
         raise PlanforgeError(
             f"{file} is not an ONNX model. If it is a Git LFS pointer, run `git lfs pull`."
