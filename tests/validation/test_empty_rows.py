@@ -17,13 +17,15 @@ DYNAMIC = (
 )
 
 
-def project(folder, penalty):
-    return Project(folder, encoder(mask="filled", penalty=penalty), texts(80, 24), DYNAMIC)
+def project(folder, penalty, *settings):
+    proto = encoder(mask="filled", penalty=penalty)
+    return Project(folder, proto, texts(80, 24), DYNAMIC + settings)
 
 
-def test_one_scale_for_the_batch_is_refused_where_an_empty_row_is_nan(tmp_path):
-    with pytest.raises(PlanforgeError, match="turns NaN beside rows that are all padding"):
-        project(tmp_path, -np.inf).build()
+@pytest.mark.parametrize("mask", ["auto", "null"])
+def test_one_scale_for_the_batch_is_refused_where_an_empty_row_is_nan(tmp_path, mask):
+    with pytest.raises(PlanforgeError, match="turns NaN beside rows that are all zeros"):
+        project(tmp_path, -np.inf, f"data.mask={mask}").build()
 
 
 def test_it_ships_where_an_empty_row_is_finite(tmp_path):

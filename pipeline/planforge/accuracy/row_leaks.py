@@ -76,20 +76,22 @@ def judge(
 
 
 def judge_beside_empty_rows(batch: Sample, layout: Layout, run: Run, on: str) -> list[GateResult]:
-    """A failure if a row turns NaN when the others are all padding.
+    """A failure if a row turns NaN when the others are all zeros, as they are to fill up a batch.
 
     A model may well give NaN for those, but it must not get into a range that all rows share.
     """
     size = len(batch.rows)
-    for row in (0, size - 1) if layout.mask else ():
-        mask = batch.feed[str(layout.mask)]
-        feed = batch.feed | {str(layout.mask): mask * (np.arange(size) == row)[:, None]}
+    for row in (0, size - 1):
+        feed = {name: array.copy() for name, array in batch.feed.items()}
+        for array in feed.values():
+            if array.shape[:1] == (size,):
+                array[np.arange(size) != row] = 0
         for name, values in run(feed).items():
             if values.dtype.kind != "f" or values.shape[:1] != (size,):
                 continue
             if np.isnan(layout.real_part(name, values, feed, row)).any():
                 note = (
-                    f"{batch.rows[row].origin} turns NaN beside rows that are all padding, as "
+                    f"{batch.rows[row].origin} turns NaN beside rows that are all zeros, as "
                     "`activations=dynamic` gives a batch one scale"
                 )
                 score = Score("row_leak", "relative", name, None, size, note)
