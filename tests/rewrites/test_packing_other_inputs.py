@@ -55,3 +55,26 @@ def test_a_head_that_pools_by_given_floats_is_declined(tmp_path, pooling, why):
 def test_features_of_a_whole_text_may_join_its_pooled_vector(tmp_path):
     proto = encoder(head="first = Gather<axis=1>(h2, nil)  y = Add(first, given)")
     assert examined(tmp_path, with_input(proto, "N", encoders.WIDTH)).kept == (0,)
+
+
+def test_a_bias_for_pairs_of_tokens_is_declined_behind_weights_too(tmp_path, monkeypatch):
+    bias = """last = Constant<value_ints=[3]>()  deep = Unsqueeze(given, last)
+        slopes = Constant<value=float[1,2] {-1, -2}>()  each = MatMul(deep, slopes)
+        biases = Transpose<perm=[0,3,1,2]>(each)"""
+    make, _ = encoders.MASKS["added"]
+    apply = "biased# = Add(scaled#, biases)  masked# = Add(biased#, mask)"
+    monkeypatch.setitem(encoders.MASKS, "biased", (f"{make}  {bias}", apply))
+    with pytest.raises(Declined, match="'given' has values for pairs of tokens"):
+        examined(tmp_path, with_input(encoder(mask="biased"), "N", "S", "S"))
+
+
+def test_rotary_positions_may_be_an_input(tmp_path, monkeypatch):
+    angles = """last = Constant<value_ints=[1,3]>()  column = Unsqueeze(given, last)
+        angles = Mul(column, rates)  cos = Cos(angles)  sin = Sin(angles)  h0 = Identity(words)"""
+    monkeypatch.setitem(encoders.POSITIONS, "rotary", angles)
+    assert "given" in examined(tmp_path, with_input(encoder("rotary"), "N", "S")).inputs
+
+
+def test_a_temperature_is_no_mask(tmp_path):
+    head = "first = Gather<axis=1>(h2, nil)  warm = Mul(first, given)  y = Softmax(warm)"
+    assert examined(tmp_path, with_input(encoder(head=head), 1)).kept == (0,)

@@ -7,7 +7,7 @@ from planforge.graph import queries
 from planforge.rewrites.packing.token_axes import BATCH, TOKENS, TokenAxes
 from planforge.rewrites.packing.token_choices import choices
 
-_CARRY_NO_MASK = queries.SHAPE_READERS | {"Gemm", "LayerNormalization"}
+_WEIGHS = frozenset({"Gemm", "LayerNormalization", "MatMul"})
 
 
 class Declined(PlanforgeError):
@@ -19,16 +19,21 @@ def find_mask(model: ir.Model) -> ir.Value:
 
     A second one, of any shape, could hide all of a text, and the softmax would then read the rest.
     """
-    reached = {value: {value} for value in model.graph.inputs}
-    found: set[ir.Value] = set()
+    reached = {value: {value} for value in model.graph.inputs if not _is_one_float(value)}
+    found, weighted = set[ir.Value](), set[ir.Value]()
     for node in model.graph:
         sources = {source for v in node.inputs if v for source in reached.get(v, ())}
-        if queries.op(node) == "Softmax":
+        kind, is_weighted = queries.op(node), not weighted.isdisjoint(node.inputs)
+        # A product of two inputs, such as of one-hot groups, can be a mask.
+        is_of_inputs = not is_weighted and all(v and reached.get(v) for v in node.inputs)
+        if kind == "Softmax":
             found |= sources
-        elif queries.op(node) == "MatMul" and not all(v and reached.get(v) for v in node.inputs):
-            continue
-        elif queries.op(node) not in _CARRY_NO_MASK:
+        elif kind in _WEIGHS and not (kind == "MatMul" and is_of_inputs):
+            is_weighted = True
+        elif kind not in queries.SHAPE_READERS:
             reached |= dict.fromkeys(node.outputs, sources)
+        if is_weighted and kind not in queries.SHAPE_READERS:
+            weighted.update(node.outputs)
     if not found and any(queries.op(node) == "Attention" for node in model.graph):
         raise Declined("its attention is one op. Export it at opset 22 or lower")
     if len(found) > 1:
@@ -37,6 +42,11 @@ def find_mask(model: ir.Model) -> ir.Value:
     if not any(len(value.shape or ()) == 2 for value in found):
         raise Declined("its attention is not masked by one input of shape [batch, sequence]")
     return found.pop()
+
+
+def _is_one_float(value: ir.Value) -> bool:
+    """Such as a temperature."""
+    return queries.is_float(value) and value.shape is not None and all(d == 1 for d in value.shape)
 
 
 def region(model: ir.Model, mask: ir.Value, axes: TokenAxes) -> list[ir.Node]:

@@ -96,6 +96,9 @@ def _check_suits(model: ir.Model, signature: Signature, mask: str) -> None:
     if any(spec.is_shape_tensor or spec.name in (SLOTS, PLACES) for spec in signature.inputs):
         raise Declined(f"it has a shape tensor as an input, or one called {SLOTS} or {PLACES}")
     batch, length = next(spec.dims for spec in signature.inputs if spec.name == mask)
+    for spec in signature.inputs:
+        if spec.dims[1:].count(length) > 1:
+            raise Declined(f"{spec.name!r} has values for pairs of tokens, as a second mask would")
     if batch == 1 or (isinstance(length, int) and length < 4):
         raise Declined(f"its batches are fixed at [{batch}, {length}], too small to pack")
 
