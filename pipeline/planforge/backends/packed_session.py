@@ -54,14 +54,14 @@ class PackedSession(Session):
 
     def _has_nan(self, outputs: Arrays, mask: Array) -> bool:
         """One text's NaN passes attention's mask, to every token of the texts in its row."""
-        for name, values in outputs.items() if mask.size else ():
-            if values.dtype.kind != "f":
+        for name, values in outputs.items():
+            if values.dtype.kind != "f" or not values.size:
                 continue
-            if name in self._packing.outputs:
-                values = values[np.arange(len(mask)), mask.argmax(axis=1)]
-            is_nan, has_rows = np.isnan(values), values.shape[:1] == mask.shape[:1]
-            # A mean over no tokens is NaN after the layers, where it harms no other.
-            if is_nan.any() and (not has_rows or is_nan[mask.any(axis=1)].any()):
+            if name in self._packing.outputs:  # one channel shows it, at a fraction of the cost
+                values = values.reshape(*mask.shape, -1)[mask != 0, 0]
+            elif values.shape[:1] == mask.shape[:1] and np.isnan(values).any():
+                values = values[mask.any(axis=1)]  # a mean over no tokens harms no other text
+            if np.isnan(values).any():
                 return True
         return False
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
-from planforge.shapes.packing import KEY, PLACES, PLANES, POSITION, SLOTS, TOKEN, Packing
+from planforge.shapes.packing import KEY, PLACES, PLANES, SLOTS, Packing
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class Packer:
         slots = _planes(batch, length).take(columns, axis=1)
         if apart:
             empty = (slots[KEY] == -1).nonzero()[0]
-            slots[POSITION, empty] = keys.argmax(axis=1)[empty // length]
-            slots[TOKEN, empty] = starts[empty // length] + slots[POSITION, empty]
+            own = starts + keys.argmax(axis=1)
+            slots[:KEY, empty] = _planes(batch, length)[:KEY, own[empty // length]]
         if present is not keys:
             slots[KEY, places[~keys.ravel()[tokens]]] = -2
         all_places = starts.astype(np.int32).repeat(length)
