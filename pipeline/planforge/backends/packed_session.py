@@ -59,9 +59,11 @@ class PackedSession(Session):
                 continue
             if name in self._packing.outputs:  # one channel shows it, at a fraction of the cost
                 values = values.reshape(*mask.shape, -1)[mask != 0, 0]
-            elif values.shape[:1] == mask.shape[:1] and np.isnan(values).any():
-                values = values[mask.any(axis=1)]  # a mean over no tokens harms no other text
-            if np.isnan(values).any():
+            if not (is_nan := np.isnan(values)).any():
+                continue
+            is_pooled = name not in self._packing.outputs and values.shape[:1] == mask.shape[:1]
+            # A mean over no tokens harms no other text.
+            if not is_pooled or is_nan[mask.any(axis=1)].any():
                 return True
         return False
 

@@ -87,10 +87,9 @@ class Init:
             shutil.copytree(
                 template / "examples", draft / "examples", copy_function=shutil.copyfile
             )
-        interface_choice.allow_packing(
+        settings = interface_choice.allow_packing(
             draft, self.folder, own.signature, settings, self.overrides, self.note
         )
-        settings = Composer(draft / "conf").settings(replace(self.overrides, groups=groups))
         if settings.backend.name == "auto":
             # Written down, so that a broken driver in CI cannot ship a CPU model.
             groups["backend"] = Project(Workspace(draft)).target(settings).host.info.platform.name

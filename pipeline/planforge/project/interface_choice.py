@@ -1,6 +1,7 @@
 """The `release.interface` that a new project starts with."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from planforge.config.params import Overrides
@@ -19,10 +20,13 @@ def allow_packing(
     settings: Settings,
     overrides: Overrides,
     note: Callable[[str], None],
-) -> None:
-    """Writes `loader` for a masked text model. Without a local file, a tokenizer marks one."""
+) -> Settings:
+    """Writes `loader` for a masked text model, and returns the settings as they then are.
+
+    Without a local file, a tokenizer marks such a model.
+    """
     if any(keys == ("release", "interface") for keys, _ in overrides.values):
-        return
+        return settings
     model, data = settings.model, settings.data
     file = (folder / Path(model.path or "").expanduser()).resolve()
     if model.source == "onnx" and not model.repo and file.is_file():
@@ -38,3 +42,5 @@ def allow_packing(
             "release.interface: loader, so that the engine may skip padding. It then runs only "
             f"through planforge.load or Triton's Python backend. For C++, write `plain` in {_FILE}"
         )
+        return replace(settings, release=replace(settings.release, interface="loader"))
+    return settings

@@ -22,17 +22,19 @@ def find_mask(model: ir.Model) -> ir.Value:
     reached = {value: {value} for value in model.graph.inputs if not _is_one_float(value)}
     found, weighted = set[ir.Value](), set[ir.Value]()
     for node in model.graph:
+        if (kind := queries.op(node)) in queries.SHAPE_READERS:
+            continue
         sources = {source for v in node.inputs if v for source in reached.get(v, ())}
-        kind, is_weighted = queries.op(node), not weighted.isdisjoint(node.inputs)
+        is_weighted = not weighted.isdisjoint(node.inputs)
         # A product of two inputs, such as of one-hot groups, can be a mask.
         is_of_inputs = not is_weighted and all(v and reached.get(v) for v in node.inputs)
         if kind == "Softmax":
             found |= sources
         elif kind in _WEIGHS and not (kind == "MatMul" and is_of_inputs):
             is_weighted = True
-        elif kind not in queries.SHAPE_READERS:
+        else:
             reached |= dict.fromkeys(node.outputs, sources)
-        if is_weighted and kind not in queries.SHAPE_READERS:
+        if is_weighted:
             weighted.update(node.outputs)
     if not found and any(queries.op(node) == "Attention" for node in model.graph):
         raise Declined("its attention is one op. Export it at opset 22 or lower")
