@@ -132,6 +132,13 @@ def test_an_input_on_the_device_is_read_where_it_lies(load, gpu):
             assert target.pointer not in copied
 
 
+@every_route
+def test_an_output_can_come_to_the_host_while_others_would_stay(engine):
+    x = numbers(2, 0)
+    found = engine._session.run_on_device({"x": x}, to_host=["y"])
+    np.testing.assert_array_equal(found["y"], 2 * x + 1)
+
+
 def test_a_device_output_is_not_mistaken_for_the_hosts(engine):
     output = engine.run({"x": numbers(2, 0)}, on_device=True)["y"]
     with pytest.raises(TypeError, match="without `on_device`"):

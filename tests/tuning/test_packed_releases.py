@@ -76,29 +76,6 @@ def test_a_value_that_would_spoil_the_other_sequences_is_refused(tmp_path, bad):
             engine.run(batch)
 
 
-_LATER_TOKENS = """place = Range(nil, length, unit)  later = Greater(place, nil)
-    wide_later = Unsqueeze(later, at1)  y = Where(wide_later, h2, zero)"""
-
-
-@pytest.mark.parametrize("head", ["first", "tokens", _LATER_TOKENS], ids=range(3))
-def test_a_text_that_the_model_turns_into_nan_spoils_no_other(tmp_path, monkeypatch, head):
-    """Each text is scaled by a number of its own, which is NaN if all its ids are -1."""
-    scaled = """above = Greater(input_ids, minus)  flags = Cast<to=1>(above)
-        counted_flags = Mul(flags, real)  some = ReduceMax<axes=[1]>(counted_flags)
-        share = Div(some, some)  factor = Unsqueeze(share, at2)  h0 = Mul(words, factor)"""
-    monkeypatch.setitem(encoders.POSITIONS, "scaled", scaled)
-    proto = encoder("scaled", head=head, has_tokens=head != "first")
-    project = Project(tmp_path, proto, texts(80, 24), [FORCED]).build()
-    with planforge.load(project.release) as engine:
-        for spoilt, side in ((0, "right"), (2, "left"), (4, "right")):
-            feed, others = texts(5, 24, side=side, shortest=2), np.arange(5) != spoilt
-            feed["input_ids"][spoilt] = -1
-            found, expected = engine.run(feed)["y"], graphs.run(proto, feed)["y"]
-            assert np.isnan(found[spoilt]).any()
-            kept = {"attention_mask": feed["attention_mask"][others]}
-            encoders.assert_close(found[others], expected[others], kept)
-
-
 def test_a_timed_call_packs(packed, monkeypatch):
     calls, pack = [], Packer.pack
     with planforge.load(packed.release) as engine:

@@ -1,5 +1,6 @@
 """A packed engine behind the model's own inputs and outputs."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from planforge.backends.packer import Packer, extended
 from planforge.backends.protocol import Backend, EngineSpec, Layer, Session
 from planforge.errors import PlanforgeError
 from planforge.io.frames import Array, Arrays
-from planforge.shapes.packing import PLACES, SLOTS, Packing
+from planforge.shapes.packing import PLACES, PROBE, SLOTS, Packing
 from planforge.shapes.signature import Shape, TensorSpec, format_shape
 
 
@@ -44,31 +45,30 @@ class PackedSession(Session):
         return self._engine._take(spec, array)
 
     def _run(self, profile: int, feed: Arrays) -> Arrays:
-        length, packed = feed[self._packing.mask].shape[1], self._packed(profile, feed)
-        outputs = self._engine.run(packed)
-        if self._has_nan(outputs, packed[self._packing.mask]):
+        length = feed[self._packing.mask].shape[1]
+        outputs = self._engine.run(self._packed(profile, feed))
+        if self._has_spread_nan(outputs):
             outputs = self._engine.run(self._packed(profile, feed, apart=True))
         for name in self._packing.outputs:
             outputs[name] = np.ascontiguousarray(outputs[name][:, :length])
-        return outputs
+        return self._own(outputs)
 
-    def _has_nan(self, outputs: Arrays, mask: Array) -> bool:
-        """One text's NaN passes attention's mask, to every token of the texts in its row."""
-        for name, values in outputs.items():
-            if values.dtype.kind != "f" or not values.size:
-                continue
-            if name in self._packing.outputs:  # one channel shows it, at a fraction of the cost
-                values = values.reshape(*mask.shape, -1)[mask != 0, 0]
-            if not (is_nan := np.isnan(values)).any():
-                continue
-            is_pooled = name not in self._packing.outputs and values.shape[:1] == mask.shape[:1]
-            # A mean over no tokens harms no other text.
-            if not is_pooled or is_nan[mask.any(axis=1)].any():
-                return True
-        return False
+    def _run_on_device(
+        self, profile: int, feed: Arrays, to_host: Collection[str]
+    ) -> dict[str, Any]:
+        packed = functools.partial(self._packed, profile, feed, may_extend=False)
+        run = functools.partial(self._engine.run_on_device, to_host=(*to_host, PROBE.name))
+        outputs = run(packed())
+        if self._has_spread_nan(outputs):
+            outputs = run(packed(apart=True))
+        return self._own(outputs)
 
-    def _run_on_device(self, profile: int, feed: Arrays) -> dict[str, Any]:
-        return self._engine.run_on_device(self._packed(profile, feed, may_extend=False))
+    def _has_spread_nan(self, outputs: Mapping[str, Any]) -> bool:
+        """One text's NaN passes attention's mask, to the other texts in its row."""
+        return self._packing.has_probe and bool(np.isnan(outputs[PROBE.name]).any())
+
+    def _own(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {spec.name: outputs[spec.name] for spec in self.spec.signature.outputs}
 
     def _packed(
         self, profile: int, feed: Arrays, may_extend: bool = True, apart: bool = False

@@ -114,7 +114,7 @@ class EngineSpec:
         return self.packing if self.knobs.get(KNOB) == "on" else None
 
     def as_built(self) -> "EngineSpec":
-        """With the inputs of the engine's file, which are all that a backend knows."""
+        """With the inputs and outputs of the engine's file: all that a backend knows."""
         is_narrowed = self.knobs.get(narrowing.KNOB) == "on"
         signature = narrowing.as_narrowed(self.signature) if is_narrowed else self.signature
         if (packing := self.packs) is None:
@@ -183,9 +183,11 @@ class Session(abc.ABC):
     def run(self, feed: Mapping[str, Any]) -> Arrays:
         return self._run(*self._admit(feed))
 
-    def run_on_device(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs stay on the GPU, in memory that is theirs alone."""
-        return self._run_on_device(*self._admit(feed))
+    def run_on_device(
+        self, feed: Mapping[str, Any], to_host: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """The outputs stay on the GPU, in memory that is theirs alone, but for those `to_host`."""
+        return self._run_on_device(*self._admit(feed), to_host)
 
     def stage(
         self, feed: Mapping[str, Any], from_host: Collection[str] = ()
@@ -215,7 +217,9 @@ class Session(abc.ABC):
         """This session and all that came from it."""
         return [self, *(one for other in self._others for one in other._family())]
 
-    def _run_on_device(self, profile: int, feed: Arrays) -> dict[str, Any]:
+    def _run_on_device(
+        self, profile: int, feed: Arrays, to_host: Collection[str]
+    ) -> dict[str, Any]:
         raise Refused("this release runs on the CPU. Call `run` without `on_device`.")
 
     def _take(self, spec: TensorSpec, array: Any) -> Any:

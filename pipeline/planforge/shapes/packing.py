@@ -1,4 +1,4 @@
-"""The two inputs that a packed engine takes beside the model's own."""
+"""The two inputs and the output that a packed engine has beside the model's own."""
 
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,8 @@ PLANES = TOKEN, POSITION, SEQUENCE, KEY = range(4)
 # int32 [batch, sequence]: each token's index in the flattened rows.
 PLACES = "packed_places"
 ROWS = "packed_rows"  # the name of a dimension
+# Values of the last hidden state. If none is NaN, no text's NaN has passed to another.
+PROBE = TensorSpec("packed_probe", "float32", ("packed_probe_size",))
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,13 @@ class Packing:
     takes_empty: bool = False  # a row without tokens comes out right if its mask is left as it is
     one_length: bool = False  # every batch is padded to its profile's longest
     needs_first: bool = False  # position 0 must be a token: as padding, a window may show it none
+    has_probe: bool = False  # the engine returns `PROBE`
 
     def signature(self, model: Signature) -> Signature:
         dims = next(spec.dims for spec in model.inputs if spec.name == self.mask)
         slots = TensorSpec(SLOTS, "int32", (len(PLANES), ROWS, dims[1]))
-        return replace(model, inputs=(*model.inputs, slots, TensorSpec(PLACES, "int32", dims)))
+        inputs = (*model.inputs, slots, TensorSpec(PLACES, "int32", dims))
+        return replace(model, inputs=inputs, outputs=model.outputs + (PROBE,) * self.has_probe)
 
     def longest(self, model: Profile) -> int:
         return min(model.shapes[name].max[1] for name in self.inputs)

@@ -22,7 +22,6 @@ BULKY_BYTES = 1 << 17  # from here on, one more copy on the host shows in a call
 # A staged input of this size is read where it lies, as a caller's is. Smaller ones are copied, so
 # that the many of one shape share a CUDA graph.
 IN_PLACE_BYTES = 1 << 25
-_Output = TypeVar("_Output")
 _GpuSession = TypeVar("_GpuSession", bound="GpuSession")
 
 
@@ -136,21 +135,23 @@ class GpuSession(Session):
         return np.dtype(spec.dtype)
 
     def _run(self, profile: int, feed: Arrays) -> Arrays:
-        outputs = self._call(profile, feed, self._download)
+        outputs = self._call(profile, feed, self._output_types)
         for name, array in outputs.items():
             if array.nbytes < BULKY_BYTES or array.dtype != self._output_types[name]:
                 outputs[name] = array.astype(self._output_types[name])  # frees its pinned block
         return outputs
 
-    def _run_on_device(self, profile: int, feed: Arrays) -> dict[str, Any]:
-        return self._call(profile, feed, lambda a: self._device_outputs.copy_of(a, self.stream))
+    def _run_on_device(
+        self, profile: int, feed: Arrays, to_host: Collection[str]
+    ) -> dict[str, Any]:
+        return self._call(profile, feed, to_host)
 
-    def _download(self, array: DeviceArray) -> Array:
-        return self.stream.download(array, self._host_outputs.array)
+    def _fetch(self, array: DeviceArray, to_host: bool) -> Any:
+        if to_host:
+            return self.stream.download(array, self._host_outputs.array)
+        return self._device_outputs.copy_of(array, self.stream)
 
-    def _call(
-        self, profile: int, feed: Arrays, fetch: Callable[[DeviceArray], _Output]
-    ) -> dict[str, _Output]:
+    def _call(self, profile: int, feed: Arrays, to_host: Collection[str]) -> dict[str, Any]:
         """Nothing waits before the end, so all after the first upload hides behind the GPU."""
         feed, outputs = self._narrow(feed), {}
         with GPU_WORK:
@@ -158,7 +159,7 @@ class GpuSession(Session):
             try:
                 computed = self._launch(profile, feed, in_place=True)
                 for name in self._output_types:
-                    outputs[name] = fetch(computed[name])
+                    outputs[name] = self._fetch(computed[name], name in to_host)
             finally:  # after an error too, no copy may outlive its arrays
                 self.stream.wait()
         return outputs

@@ -18,7 +18,7 @@ from planforge.shapes.profile import Profile
 class PackTokens(Rewrite):
     """Put several sequences in a row, and leave out their padding. Needs the `loader` interface.
 
-    The graph gains two inputs, which `shapes/packing.py` describes.
+    The graph gains two inputs and an output, which `shapes/packing.py` describes.
     """
 
     name, order, needs, lowest_opset = KNOB, 0, ("attention",), 17

@@ -1,6 +1,6 @@
 """Moving an encoder's layers onto packed rows. Their nodes and tensors keep their names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -8,6 +8,7 @@ from onnx_ir.passes import common
 
 from planforge.graph import bounds, cleanup, queries
 from planforge.graph.edit import Editor
+from planforge.rewrites.packing import nan_probe
 from planforge.rewrites.packing.packed_region import Declined, region
 from planforge.rewrites.packing.slot_moves import SlotMoves
 from planforge.rewrites.packing.token_axes import (
@@ -21,7 +22,9 @@ from planforge.rewrites.packing.token_axes import (
     has,
     is_fixed,
 )
-from planforge.shapes.packing import Packing
+from planforge.shapes.packing import PROBE, Packing
+
+Uses = Sequence[tuple[ir.Node, int]]
 
 
 def pack(editor: Editor, packing: Packing, observations: Sequence[Observation]) -> None:
@@ -48,12 +51,47 @@ class _Packed:
         results = [value for node in self._nodes for value in node.outputs if value.name]
         members = set(self._nodes)
         exits = {v: [use for use in v.uses() if use.node not in members] for v in results}
+        picks = self._picks(exits)
+        probed = nan_probe.probed(self._nodes, self._axes, picks)
         for node in self._nodes:
             if not self._drop_padding_mask(node):
                 self._rewire(node)
         for value, uses in exits.items():
             self._leave(value, uses)
             value.shape = None
+        self._add_probe(probed, picks)
+
+    def _picks(self, exits: Mapping[ir.Value, Uses]) -> dict[ir.Value, set[int]]:
+        """The positions that the head reads of each tensor. Empty if it reads any tensor whole."""
+        picks: dict[ir.Value, set[int]] = {}
+        for value, uses in exits.items():
+            for reader in (node for node, _ in uses if queries.op(node) != "Shape"):
+                if (position := self._picked(reader, value)) is None:
+                    return {}
+                picks.setdefault(value, set()).add(position)
+        return {} if any(value.is_graph_output() for value in exits) else picks
+
+    def _add_probe(self, probed: Sequence[ir.Value], picks: dict[ir.Value, set[int]]) -> None:
+        """One channel of the tokens that the head reads, so that `one_token` can skip the rest."""
+        moves, parts = self._moves, []
+        for value in probed:
+            axes = self._axes.of[value]
+            channels = [index for index, axis in enumerate(axes) if is_fixed(axis)][-1:]
+            for part in [self._token(value, p) for p in sorted(picks.get(value, ()))] or [value]:
+                for axis in channels:
+                    part = moves.op("Gather", part, moves.constant(0), axis=axis)
+                if value.dtype != ir.DataType.FLOAT:
+                    part = moves.op("Cast", part, to=ir.DataType.FLOAT)
+                parts.append(moves.op("Reshape", part, moves.constant([-1])))
+        probe = moves.op("Concat", *parts, axis=0) if parts[1:] else parts[0]
+        probe.name, probe.dtype, probe.shape = PROBE.name, ir.DataType.FLOAT, ir.Shape(PROBE.dims)
+        self._editor.model.graph.outputs.append(probe)
+
+    def _token(self, value: ir.Value, position: int) -> ir.Value:
+        """Of each sequence, as [batch, 1, ...]."""
+        moves = self._moves
+        places = moves.op("Gather", moves.places, moves.constant([position]), axis=1)
+        return moves.unpacked(value, self._axes.of[value], places)
 
     def _drop_padding_mask(self, node: ir.Node) -> bool:
         """A mask that does nothing to a batch without padding. The rows' own takes its place."""
@@ -115,7 +153,7 @@ class _Packed:
         mask = moves.op("Where", same, bias, moves.constant(np.finfo(dtype).min, dtype))
         softmax.replace_input_with(0, moves.op("Add", scores, mask))
 
-    def _leave(self, value: ir.Value, uses: Sequence[tuple[ir.Node, int]]) -> None:
+    def _leave(self, value: ir.Value, uses: Uses) -> None:
         axes, moves = self._axes.of[value], self._moves
         for reader, index in uses:
             if queries.op(reader) == "Shape":
@@ -123,9 +161,8 @@ class _Packed:
                 sizes = moves.sizes(axes[get("start", 0) : get("end")], packed=False)
                 reader.outputs[0].replace_all_uses_with(moves.op("Identity", sizes), True)
             elif (position := self._picked(reader, value)) is not None:
-                places = moves.op("Gather", moves.places, moves.constant([position]), axis=1)
                 first = np.zeros(self._axes.shape(reader.inputs[1]), int).tolist()
-                reader.replace_input_with(0, moves.unpacked(value, axes, places))
+                reader.replace_input_with(0, self._token(value, position))
                 reader.replace_input_with(1, moves.constant(first))
             else:
                 reader.replace_input_with(index, moves.unpacked(value, axes, moves.places))

@@ -21,7 +21,7 @@ from planforge.rewrites.packing.head_trace import HeadTrace
 from planforge.rewrites.packing.packed_comparison import Case, Comparison
 from planforge.rewrites.packing.packed_region import Declined, find_mask
 from planforge.rewrites.packing.token_axes import Observation, TokenAxes
-from planforge.shapes.packing import PLACES, SLOTS, Packing
+from planforge.shapes.packing import PLACES, PROBE, SLOTS, Packing
 from planforge.shapes.profile import Profile
 from planforge.shapes.signature import Signature, TensorSpec
 
@@ -65,7 +65,8 @@ def _study(model: ir.Model, profiles: Sequence[Profile], step: progress.Step) ->
             if all(o.shapes[name][:2] == (o.batch, o.length) for o in observations)
         )
         outputs = tuple(spec.name for spec in signature.outputs)
-        packing = Packing(mask, inputs, tuple(name for name in outputs if name in per_token))
+        by_token = tuple(name for name in outputs if name in per_token)
+        packing = Packing(mask, inputs, by_token, has_probe=True)
         axes = TokenAxes(model, [name for name in inputs if name != mask], observations)
         trace = HeadTrace(model, mask_input, axes)
         shown = _showing(model, trace.compared)
@@ -93,8 +94,11 @@ def _check_suits(model: ir.Model, signature: Signature, mask: str) -> None:
     for node in model.graph:
         if queries.is_plugin(node) or queries.bodies(node) or queries.makes_noise(node):
             raise Declined(f"node {node.name!r} is a plugin, control flow or a random op")
-    if any(spec.is_shape_tensor or spec.name in (SLOTS, PLACES) for spec in signature.inputs):
-        raise Declined(f"it has a shape tensor as an input, or one called {SLOTS} or {PLACES}")
+    if any(spec.is_shape_tensor for spec in signature.inputs):
+        raise Declined("it has a shape tensor as an input")
+    for value in (*model.graph.inputs, *(v for node in model.graph for v in node.outputs)):
+        if value.name in (SLOTS, PLACES, PROBE.name):
+            raise Declined(f"it has a tensor called {value.name}, a name that packing needs")
     batch, length = next(spec.dims for spec in signature.inputs if spec.name == mask)
     for spec in signature.inputs:
         if spec.dims[1:].count(length) > 1:
