@@ -68,6 +68,16 @@ def test_a_release_keeps_the_other_texts_right(tmp_path, monkeypatch, kind):
         assert_others_are_right(downloaded, proto)
 
 
+def test_it_spoils_no_other_through_a_scale_that_they_share(tmp_path):
+    proto = encoder("scaled", head="tokens")
+    knobs = [f"space.knobs.{knob}" for knob in ("precision=int8", "activations=dynamic")]
+    overrides = [FORCED, "precision=int8", *knobs, "+gate.checks.relative.limit=0.3"]
+    project = Project(tmp_path, proto, texts(80, 24), overrides).build()
+    with planforge.load(project.release) as engine:
+        assert engine._session.spec.shares_ranges
+        assert_others_are_right(engine.run, proto, tolerance=0.1)
+
+
 @pytest.mark.gpu
 def test_on_a_gpu(tmp_path):
     proto = encoder("scaled", **HIDING)
@@ -95,10 +105,57 @@ def test_the_probe_outlives_other_rewrites(tmp_path, dialect, knobs):
         return graphs.run(graph, feed | packer.pack(feed["attention_mask"], 20))[PROBE.name]
 
     feed = texts(6, 20)
-    assert (probe(feed).shape, probe(feed).dtype) == ((6,), np.float32)
-    assert np.isfinite(probe(feed)).all()
+    assert probe(feed).dtype == np.float32 and np.isfinite(probe(feed)).all()
     feed["input_ids"][2] = -1
-    assert np.isnan(probe(feed)[2])
+    assert np.isnan(probe(feed)).any()
+
+
+def _spoilt_inside(monkeypatch, operand, after_softmax="Identity(raw#)", **settings):
+    """An encoder whose last keys or values are NaN in one channel, at a token whose id is -1."""
+    spoil = f"""above = Greater(input_ids, minus)  valid = Cast<to=1>(above)
+        share = Div(valid, valid)  tall = Unsqueeze(share, at2)
+        channel = Constant<value_int={encoders.WIDTH - 3}>()  all = Squeeze(width)
+        channels = Range(nil, all, unit)  chosen = Equal(channels, channel)
+        factor = Where(chosen, tall, one)
+        {operand}s_1 = Mul({operand}b_1, factor)  {operand}c_1 = Reshape({operand}s_1, by_head)"""
+    plain = encoders._layer
+
+    def layer(index, *rest):
+        text = plain(index, *rest).replace(f"{operand}c_1 = Reshape({operand}b_1, by_head)", spoil)
+        softmax = f"raw# = Softmax(masked#)  nan# = IsNaN(raw#)  weights# = {after_softmax}"
+        return text.replace(
+            f"weights_{index} = Softmax(masked_{index})", softmax.replace("#", f"_{index}")
+        )
+
+    monkeypatch.setattr(encoders, "_layer", layer)
+    return encoder(**settings)
+
+
+_GUARD = "Where(nan#, zero, raw#)"
+_UNPROJECTED = {"head": "y = Identity(joined_1)", "has_tokens": True}
+
+
+@pytest.mark.parametrize(
+    ("operand", "settings", "knobs"),
+    [
+        ("k", {"after_softmax": _GUARD}, {}),
+        ("k", {"after_softmax": _GUARD, "mask": "window", "penalty": -np.inf, "head": "mean"}, {}),
+        ("k", {"after_softmax": "Where(nan#, quarter, raw#)"}, {}),
+        ("v", _UNPROJECTED, {}),
+        ("k", {}, {"precision": "int8", "activations": "static"}),
+        ("v", {}, {"precision": "int8", "activations": "static", "one_token": "on"}),
+    ],
+    ids=["guard", "guard and -inf", "another guard", "no projection", "int8 keys", "int8 values"],
+)
+def test_a_nan_that_arises_in_attention_is_seen(tmp_path, monkeypatch, operand, settings, knobs):
+    model = Calibrated(tmp_path, _spoilt_inside(monkeypatch, operand, **settings), texts(20, 20))
+    packer = Packer(PackTokens().examine(files.load(model.export.graph)).packing, False)
+    graph = model.variant(CPU, pack_tokens="on", **knobs)[1] / "model.onnx"
+    feed = texts(6, 20, shortest=3)
+    feed |= packer.pack(feed["attention_mask"], 20)
+    assert np.isfinite(graphs.run(graph, feed)[PROBE.name]).all()
+    feed["input_ids"][2, 2] = -1
+    assert np.isnan(graphs.run(graph, feed)[PROBE.name]).any()
 
 
 def test_a_model_that_uses_the_probes_name_is_declined(tmp_path):

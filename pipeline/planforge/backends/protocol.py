@@ -113,6 +113,11 @@ class EngineSpec:
     def packs(self) -> Packing | None:
         return self.packing if self.knobs.get(KNOB) == "on" else None
 
+    @property
+    def shares_ranges(self) -> bool:
+        """Whether it quantizes by the range of the whole batch."""
+        return self.knobs.get("activations") == "dynamic"
+
     def as_built(self) -> "EngineSpec":
         """With the inputs and outputs of the engine's file: all that a backend knows."""
         is_narrowed = self.knobs.get(narrowing.KNOB) == "on"

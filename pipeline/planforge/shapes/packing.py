@@ -14,7 +14,7 @@ PLANES = TOKEN, POSITION, SEQUENCE, KEY = range(4)
 # int32 [batch, sequence]: each token's index in the flattened rows.
 PLACES = "packed_places"
 ROWS = "packed_rows"  # the name of a dimension
-# Values of the last hidden state. If none is NaN, no text's NaN has passed to another.
+# Sums of hidden states. If none is NaN, no text's NaN has passed to another.
 PROBE = TensorSpec("packed_probe", "float32", ("packed_probe_size",))
 
 

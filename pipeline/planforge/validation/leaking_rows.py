@@ -40,7 +40,7 @@ def judge_rows(
             return True
         return any(result.value is None or result.value > row_leaks.LIMIT / 30 for result in own)
 
-    shares_ranges = spec.knobs.get("activations") == "dynamic"
+    shares_ranges = spec.shares_ranges
     mask = spec.packs.mask if spec.packs else None
     try:
         results = row_leaks.judge(derived[name], layout, engine.run, name, shares_ranges, mask)

@@ -16,6 +16,7 @@ from planforge.precision.recipe import EXPANDED, IN_FP32, Recipe, Workarounds, o
 from planforge.precision.registry import PRECISIONS
 from planforge.precision.sensitivity.ladder import Ladder
 from planforge.rewrites import registry
+from planforge.rewrites.packing import nan_probe
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packing_study import Study
 from planforge.variants.lineage import Lineage
@@ -86,6 +87,8 @@ class VariantWriter:
                 f"\n  {node.name}: {why}" for node, (_, why) in list(kept.items())[:8]
             )
             raise Refused(f"none of the model's compute can run in {recipe.precision}.{reasons}")
+        if packed:
+            nan_probe.add_before_quantizers(model)
         lineage, pinned = Lineage(model), list(map(queries.name_of, in_fp32))
         # After the precision, because they rename what the statistics know by name.
         rewritten = recipe.precision != "fp32" or edited or packed

@@ -1,21 +1,26 @@
-"""Which tensors show that a NaN has passed from one text to another.
+"""The output that shows whether a NaN has passed from one text to another.
 
-It passes in attention, where a weight of 0 does not keep it out. The outputs need not show it, as
-a ReLU, a maximum or a label may turn it into a wrong number.
+It passes in attention, where a weight of 0 does not keep it out. The model's outputs need not show
+it, as a ReLU, a maximum or a quantizer may turn it into a wrong number.
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from planforge.graph import queries
-from planforge.rewrites.packing.token_axes import TokenAxes
+from planforge.graph.edit import Editor
+from planforge.rewrites.packing.token_axes import KEYS, TokenAxes, has
+from planforge.shapes.packing import PROBE
 
 _KEEPS_NAN = frozenset(
     "Add Cast Concat Div Gemm Identity LayerNormalization MatMul Mul Neg Reshape Slice Squeeze Sub "
     "Sum Transpose Unsqueeze".split()
 )
-_PRODUCTS = frozenset({"Gemm", "MatMul"})  # which lose it once they are quantized
+_PRODUCTS = frozenset({"Gemm", "MatMul"})
+_QUANTIZERS = frozenset({"DynamicQuantizeLinear", "QuantizeLinear"})
 
 
 def probed(
@@ -25,14 +30,53 @@ def probed(
     keeping = [node for node in region if _keeps_nan(node)]
     weightless = [node for node in keeping if queries.op(node) not in _PRODUCTS]
     found = list[ir.Value]()
-    for attention in filter(axes.attends, reversed(region)):
-        reached = _reached(attention.outputs, keeping)
-        if not reached.keys().isdisjoint(found):
+    for node in reversed(region):
+        if queries.op(node) != "Softmax" or not has(axes.of[node.outputs[0]], KEYS):
             continue
-        residuals = _reached((v for v in reached if _is_residual_sum(v, axes)), weightless)
-        candidates = [v for v in reached if v in preferred] or residuals or reached
-        found.append(max(candidates, key=list(reached).index))
+        reached = _reached(node.outputs, keeping)
+        if reached.keys().isdisjoint(found):
+            residuals = _reached((v for v in reached if _is_residual_sum(v, axes)), weightless)
+            candidates = [v for v in reached if v in preferred] or residuals or reached
+            found.append(max(candidates, key=list(reached).index))
     return found
+
+
+def add(editor: Editor, values: Iterable[ir.Value]) -> None:
+    """Appends each tensor's sums along its last axis to the probe, which is made if need be."""
+    graph, wide = editor.model.graph, ir.DataType.FLOAT
+    last = editor.constant("probe/last", np.array([-1]))
+
+    def op(op_type: str, *inputs: ir.Value, dtype: ir.DataType | None, **rest: Any) -> ir.Value:
+        graph.append(node := editor.node(f"probe/{op_type}", op_type, inputs, dtype, **rest))
+        return node.outputs[0]
+
+    parts = [value for value in graph.outputs if value.name == PROBE.name]
+    for earlier in parts:
+        graph.outputs.remove(earlier)
+        earlier.name, earlier.shape = editor.fresh("probe/earlier"), None
+    for value in values:
+        sums = op("ReduceSum", value, last, dtype=value.dtype)
+        sums = sums if value.dtype == wide else op("Cast", sums, dtype=wide, to=wide)
+        parts.append(op("Reshape", sums, last, dtype=wide))
+    probe = op("Concat", *parts, dtype=wide, axis=0) if parts[1:] else parts[0]
+    probe.name, probe.shape = PROBE.name, ir.Shape(PROBE.dims)
+    graph.outputs.append(probe)
+
+
+def add_before_quantizers(model: ir.Model) -> None:
+    """Attention in floats can spread a NaN, which the quantizer of its result then drops."""
+    keeping = [node for node in model.graph if _keeps_nan(node)]
+    weightless = [node for node in keeping if queries.op(node) not in _PRODUCTS]
+    softmaxes = (node.outputs[0] for node in model.graph if queries.op(node) == "Softmax")
+    weights = _reached(softmaxes, weightless)
+    mixed = (n.outputs[0] for n in keeping if queries.op(n) == "MatMul" and n.inputs[0] in weights)
+    dropped = [
+        value
+        for value in _reached(mixed, weightless)
+        if any(queries.op(reader) in _QUANTIZERS for reader in queries.consumers(value))
+    ]
+    if dropped:
+        add(Editor(model), dropped)
 
 
 def _keeps_nan(node: ir.Node) -> bool:

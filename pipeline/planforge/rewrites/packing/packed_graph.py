@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from planforge.graph import bounds, cleanup, queries
+from planforge.graph import attention, bounds, cleanup, queries
 from planforge.graph.edit import Editor
 from planforge.rewrites.packing import nan_probe
 from planforge.rewrites.packing.packed_region import Declined, region
@@ -22,7 +22,7 @@ from planforge.rewrites.packing.token_axes import (
     has,
     is_fixed,
 )
-from planforge.shapes.packing import PROBE, Packing
+from planforge.shapes.packing import Packing
 
 Uses = Sequence[tuple[ir.Node, int]]
 
@@ -52,14 +52,17 @@ class _Packed:
         members = set(self._nodes)
         exits = {v: [use for use in v.uses() if use.node not in members] for v in results}
         picks = self._picks(exits)
-        probed = nan_probe.probed(self._nodes, self._axes, picks)
         for node in self._nodes:
             if not self._drop_padding_mask(node):
                 self._rewire(node)
+        probed = []
+        for value in nan_probe.probed(self._nodes, self._axes, picks):
+            # Only the tokens that the head reads, so that `one_token` can skip the others.
+            probed += [self._token(value, p) for p in sorted(picks.get(value, ()))] or [value]
         for value, uses in exits.items():
             self._leave(value, uses)
             value.shape = None
-        self._add_probe(probed, picks)
+        nan_probe.add(self._editor, probed)
 
     def _picks(self, exits: Mapping[ir.Value, Uses]) -> dict[ir.Value, set[int]]:
         """The positions that the head reads of each tensor. Empty if it reads any tensor whole."""
@@ -70,22 +73,6 @@ class _Packed:
                     return {}
                 picks.setdefault(value, set()).add(position)
         return {} if any(value.is_graph_output() for value in exits) else picks
-
-    def _add_probe(self, probed: Sequence[ir.Value], picks: dict[ir.Value, set[int]]) -> None:
-        """One channel of the tokens that the head reads, so that `one_token` can skip the rest."""
-        moves, parts = self._moves, []
-        for value in probed:
-            axes = self._axes.of[value]
-            channels = [index for index, axis in enumerate(axes) if is_fixed(axis)][-1:]
-            for part in [self._token(value, p) for p in sorted(picks.get(value, ()))] or [value]:
-                for axis in channels:
-                    part = moves.op("Gather", part, moves.constant(0), axis=axis)
-                if value.dtype != ir.DataType.FLOAT:
-                    part = moves.op("Cast", part, to=ir.DataType.FLOAT)
-                parts.append(moves.op("Reshape", part, moves.constant([-1])))
-        probe = moves.op("Concat", *parts, axis=0) if parts[1:] else parts[0]
-        probe.name, probe.dtype, probe.shape = PROBE.name, ir.DataType.FLOAT, ir.Shape(PROBE.dims)
-        self._editor.model.graph.outputs.append(probe)
 
     def _token(self, value: ir.Value, position: int) -> ir.Value:
         """Of each sequence, as [batch, 1, ...]."""
@@ -150,7 +137,13 @@ class _Packed:
         )
         if terms and terms[0] not in self._inside:
             bias, scores = terms
-        mask = moves.op("Where", same, bias, moves.constant(np.finfo(dtype).min, dtype))
+        least = moves.constant(np.finfo(dtype).min, dtype)
+        # Under a finite mask, a guard could only hide the NaN of some text's keys from the probe.
+        if guarded := attention.nan_guard(softmax.outputs[0]):
+            guarded.replace_all_uses_with(softmax.outputs[0])
+            if not attention.leaves_finite(bias, bounds.Analysis()):
+                bias = moves.op("Max", bias, least)
+        mask = moves.op("Where", same, bias, least)
         softmax.replace_input_with(0, moves.op("Add", scores, mask))
 
     def _leave(self, value: ir.Value, uses: Uses) -> None:
