@@ -94,6 +94,11 @@ class BackendInfo:
     knobs: tuple[Knob, ...]
 
 
+def shares_ranges(knobs: Mapping[str, str]) -> bool:
+    """Whether an engine quantizes by the range of the whole batch, which one row can stretch."""
+    return knobs.get("activations") == "dynamic"
+
+
 @dataclass(frozen=True)
 class EngineSpec:
     """All that building or loading an engine needs, besides the graph."""
@@ -115,8 +120,7 @@ class EngineSpec:
 
     @property
     def shares_ranges(self) -> bool:
-        """Whether it quantizes by the range of the whole batch."""
-        return self.knobs.get("activations") == "dynamic"
+        return shares_ranges(self.knobs)
 
     def as_built(self) -> "EngineSpec":
         """With the inputs and outputs of the engine's file: all that a backend knows."""

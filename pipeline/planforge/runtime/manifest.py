@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from planforge.backends.protocol import Platform
+from planforge.backends.protocol import Platform, shares_ranges
 from planforge.errors import PlanforgeError
 from planforge.io import records
 from planforge.shapes.packing import Packing
@@ -180,8 +180,7 @@ class Manifest:
 
     @property
     def shares_ranges(self) -> bool:
-        """Whether it quantizes by the range of the whole batch, which one row can stretch."""
-        return self.knobs.get("activations") == "dynamic"
+        return shares_ranges(self.knobs)
 
     @property
     def paddable_inputs(self) -> tuple[str, ...]:
