@@ -40,6 +40,8 @@ def scaled_texts(monkeypatch):
 
 
 def assert_others_are_right(run, proto, tolerance=2e-5):
+    """Returns the output of each spoilt text."""
+    of_spoilt = []
     for spoilt, side in ((0, "right"), (2, "left"), (4, "right")):
         feed, others = texts(5, 24, side=side, shortest=2), np.arange(5) != spoilt
         feed["input_ids"][spoilt] = -1
@@ -47,6 +49,8 @@ def assert_others_are_right(run, proto, tolerance=2e-5):
         assert list(found) == ["y"]
         kept = {"attention_mask": feed["attention_mask"][others]}
         encoders.assert_close(found["y"][others], expected[others], kept, tolerance)
+        of_spoilt.append(found["y"][spoilt])
+    return of_spoilt
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -66,6 +70,19 @@ def test_a_release_keeps_the_other_texts_right(tmp_path, monkeypatch, kind):
     with planforge.load(project.release) as engine:
         assert_others_are_right(engine.run, proto)
         assert_others_are_right(downloaded, proto)
+
+
+_LATER_TOKENS = """place = Range(nil, length, unit)  later = Greater(place, nil)
+    wide_later = Unsqueeze(later, at1)  y = Where(wide_later, h2, zero)"""
+
+
+@pytest.mark.parametrize("head", ["first", "tokens", _LATER_TOKENS], ids=range(3))
+def test_the_spoilt_text_itself_comes_out_as_nan(tmp_path, head):
+    proto = encoder("scaled", head=head, has_tokens=head != "first")
+    project = Project(tmp_path, proto, texts(80, 24), [FORCED]).build()
+    with planforge.load(project.release) as engine:
+        for spoilt in assert_others_are_right(engine.run, proto):
+            assert np.isnan(spoilt).any()
 
 
 def test_it_spoils_no_other_through_a_scale_that_they_share(tmp_path):
