@@ -27,8 +27,7 @@ def probed(
     region: Sequence[ir.Node], axes: TokenAxes, preferred: Collection[ir.Value]
 ) -> list[ir.Value]:
     """Every attention's NaN reaches one of them. That is mostly the last hidden state alone."""
-    keeping = [node for node in region if _keeps_nan(node)]
-    weightless = [node for node in keeping if queries.op(node) not in _PRODUCTS]
+    keeping, weightless = _keeping_nan(region)
     found = list[ir.Value]()
     for node in reversed(region):
         if queries.op(node) != "Softmax" or not has(axes.of[node.outputs[0]], KEYS):
@@ -65,8 +64,7 @@ def add(editor: Editor, values: Iterable[ir.Value]) -> None:
 
 def add_before_quantizers(model: ir.Model) -> None:
     """Attention in floats can spread a NaN, which the quantizer of its result then drops."""
-    keeping = [node for node in model.graph if _keeps_nan(node)]
-    weightless = [node for node in keeping if queries.op(node) not in _PRODUCTS]
+    keeping, weightless = _keeping_nan(model.graph)
     softmaxes = (node.outputs[0] for node in model.graph if queries.op(node) == "Softmax")
     weights = _reached(softmaxes, weightless)
     mixed = (n.outputs[0] for n in keeping if queries.op(n) == "MatMul" and n.inputs[0] in weights)
@@ -77,6 +75,12 @@ def add_before_quantizers(model: ir.Model) -> None:
     ]
     if dropped:
         add(Editor(model), dropped)
+
+
+def _keeping_nan(nodes: Iterable[ir.Node]) -> tuple[list[ir.Node], list[ir.Node]]:
+    """The nodes that pass a NaN on, with and without the products among them."""
+    keeping = [node for node in nodes if _keeps_nan(node)]
+    return keeping, [node for node in keeping if queries.op(node) not in _PRODUCTS]
 
 
 def _keeps_nan(node: ir.Node) -> bool:
