@@ -70,18 +70,16 @@ def test_twelve_finalists_prove_a_false_claim_no_more_often_than_one():
     assert np.mean(proven) <= intervals.RISK
 
 
-@pytest.mark.parametrize("shares_ranges", [False, True])
-def test_a_leak_between_any_two_rows_shows_through_coarse_rounding(shares_ranges):
+def test_a_leak_between_any_two_rows_shows_through_coarse_rounding():
     batch = Sample({"x": graphs.normal(6, 32)}, (Row(""),) * 6)
 
     def leaks(share, source, sink):
         def run(feed):
-            step = np.abs(feed["x"]).max() / 8 if shares_ranges else 0.5
-            y = np.round(feed["x"] / step) * step
+            y = np.round(feed["x"] * 2) / 2
             y[sink] += share * y[source]
             return {"y": y}
 
-        return failed(row_leaks.judge(batch, Layout(), run, "max", shares_ranges))
+        return failed(row_leaks.judge(batch, Layout(), run, "max"))
 
     assert not leaks(0, 0, 1)
     assert all(leaks(0.01, a, b) for a in range(6) for b in range(6) if a != b)

@@ -138,7 +138,7 @@ def test_the_cpu_fuses_a_transformer(encoder, activations, smoothing):
         CPU, precision="int8", activations=activations, smoothing=smoothing
     )
     ops = fused_ops(folder)
-    assert ops.count("MatMulIntegerToFloat") + ops.count("DynamicQuantizeMatMul") == 5
+    assert ops.count("MatMulIntegerToFloat") == 5
     assert 0.9 < variant.precision_share["int8"] < 1  # attention's own products stay float
     assert error_of(folder, graphs.transformer(), graphs.tokens(8)) < 0.05
 

@@ -222,9 +222,8 @@ def test_the_tuned_batch_and_streams_reach_the_config(release, backend, loader):
 
 
 @pytest.mark.parametrize("loader", [False, True])
-@pytest.mark.parametrize("cause", [{"gates": []}, {"route": {"activations": "dynamic"}}])
-def test_rows_that_may_affect_each_other_are_batched_only_on_request(release, loader, cause):
-    relabel(release, "tensorrt", serving=tuned(12, 3), **cause)
+def test_rows_that_may_affect_each_other_are_batched_only_on_request(release, loader):
+    relabel(release, "tensorrt", serving=tuned(12, 3), gates=[])
     config, notes = serve(release, loader=loader)
     assert not config.HasField("dynamic_batching")
     [note] = [note for note in notes if "not batched together" in note]

@@ -85,13 +85,13 @@ def test_the_spoilt_text_itself_comes_out_as_nan(tmp_path, head):
             assert np.isnan(spoilt).any()
 
 
-def test_it_spoils_no_other_through_a_scale_that_they_share(tmp_path):
+def test_it_spoils_no_other_under_dynamic_scales(tmp_path):
     proto = encoder("scaled", head="tokens")
     knobs = [f"space.knobs.{knob}" for knob in ("precision=int8", "activations=dynamic")]
     overrides = [FORCED, "precision=int8", *knobs, "+gate.checks.relative.limit=0.3"]
     project = Project(tmp_path, proto, texts(80, 24), overrides).build()
+    assert project.manifest["route"]["activations"] == "dynamic"
     with planforge.load(project.release) as engine:
-        assert engine._session.spec.shares_ranges
         assert_others_are_right(engine.run, proto, tolerance=0.1)
 
 
@@ -161,8 +161,9 @@ _UNPROJECTED = {"head": "y = Identity(joined_1)", "has_tokens": True}
         ("v", _UNPROJECTED, {}),
         ("k", {}, {"precision": "int8", "activations": "static"}),
         ("v", {}, {"precision": "int8", "activations": "static", "one_token": "on"}),
+        ("v", {}, {"precision": "int8", "activations": "dynamic"}),
     ],
-    ids=["guard", "guard and -inf", "another guard", "no projection", "int8 keys", "int8 values"],
+    ids=["guard", "-inf", "another guard", "no projection", "int8 keys", "int8 values", "dynamic"],
 )
 def test_a_nan_that_arises_in_attention_is_seen(tmp_path, monkeypatch, operand, settings, knobs):
     model = Calibrated(tmp_path, _spoilt_inside(monkeypatch, operand, **settings), texts(20, 20))

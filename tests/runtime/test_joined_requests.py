@@ -69,7 +69,7 @@ def test_a_nan_does_not_reach_another_request():
     assert_own(feeds[:2] + feeds[3:], outcomes)
 
 
-def test_an_infinity_does_not_set_the_range_of_another_request():
+def test_an_infinity_does_not_set_the_range_of_another_request_in_an_old_release():
     def run(feed):
         scale = np.abs(feed["x"]).max() / 127
         return {"y": np.nan_to_num(np.round(feed["x"] / scale) * scale)}
@@ -78,6 +78,7 @@ def test_an_infinity_does_not_set_the_range_of_another_request():
     manifest = replace(
         verify(PACKED),
         packing=None,
+        gates=(),
         route={"activations": "dynamic"},
         inputs=(x,),
         profiles=(Profile("p", {"x": Range((1, 2), (8, 2), (8, 2))}),),

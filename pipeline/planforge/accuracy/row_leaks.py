@@ -25,23 +25,14 @@ Run = Callable[[Arrays], Arrays]
 
 
 def judge(
-    batch: Sample,
-    layout: Layout,
-    run: Run,
-    on: str,
-    shares_ranges: bool = False,
-    packed_by: str | None = None,
+    batch: Sample, layout: Layout, run: Run, on: str, packed_by: str | None = None
 ) -> list[GateResult]:
     """A result for each float output that has a row for each sample.
 
-    An engine that `shares_ranges` quantizes by the whole batch, so its rows only change places.
     Where rows are `packed_by` a mask, that decides where they lie and so how they are rounded.
     It therefore stays as it is.
     """
     size, mask = len(batch.rows), {packed_by: batch.feed[packed_by]} if packed_by else {}
-    if shares_ranges:  # only sequences of one length can change places under the same mask
-        mask = {name: np.ones_like(array) for name, array in mask.items()}
-        batch = replace(batch, feed=batch.feed | mask)
 
     def rows(feed: Arrays) -> Arrays:
         found = run(feed).items()
@@ -58,7 +49,7 @@ def judge(
 
     try:
         noise = list(changes(np.ones(size, bool), batch.feed))
-        mixtures = _mixtures(batch.feed, size, shares_ranges)
+        mixtures = _mixtures(batch.feed, size)
         title, count = "checking that no row affects another", 2 * (size - 1).bit_length()
         shown = progress.track(mixtures, title, count)
         moved = [change for kept, feed in shown for change in changes(kept, feed | mask)]
@@ -73,30 +64,6 @@ def judge(
         score = Score("row_leak", "relative", output, value, size, note)
         results.append(verdicts.judge(score, CheckSettings(limit=limit), on, False))
     return results
-
-
-def judge_beside_empty_rows(batch: Sample, layout: Layout, run: Run, on: str) -> list[GateResult]:
-    """A failure if a row turns NaN when the others are all zeros, as they are to fill up a batch.
-
-    A model may well give NaN for those, but it must not get into a range that all rows share.
-    """
-    size = len(batch.rows)
-    for row in (0, size - 1):
-        feed = {name: array.copy() for name, array in batch.feed.items()}
-        for array in feed.values():
-            if array.shape[:1] == (size,):
-                array[np.arange(size) != row] = 0
-        for name, values in run(feed).items():
-            if values.dtype.kind != "f" or values.shape[:1] != (size,):
-                continue
-            if np.isnan(layout.real_part(name, values, feed, row)).any():
-                note = (
-                    f"{batch.rows[row].origin} turns NaN beside rows that are all zeros, as "
-                    "`activations=dynamic` gives a batch one scale"
-                )
-                score = Score("row_leak", "relative", name, None, size, note)
-                return [verdicts.judge(score, None, on, False)]
-    return []
 
 
 def judge_overlap(
@@ -125,15 +92,13 @@ def judge_overlap(
     return results
 
 
-def _mixtures(feed: Arrays, size: int, same_rows: bool) -> Iterator[tuple[Array, Arrays]]:
+def _mixtures(feed: Arrays, size: int) -> Iterator[tuple[Array, Arrays]]:
     """Batches in which some rows are kept. For any two rows, one keeps the first alone."""
     places = np.arange(size)
     for bit in range((size - 1).bit_length()):
         for kept in (places >> bit & 1 == 0, places >> bit & 1 == 1):
             order, others = places.copy(), places[~kept]
-            order[others] = (
-                np.roll(others, 1) if same_rows else (others + 1 + bit % (size - 1)) % size
-            )
+            order[others] = (others + 1 + bit % (size - 1)) % size
             yield kept, {n: a[order] if a.shape[:1] == (size,) else a for n, a in feed.items()}
 
 

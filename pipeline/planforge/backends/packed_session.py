@@ -49,21 +49,9 @@ class PackedSession(Session):
         outputs = self._engine.run(self._packed(profile, feed))
         if self._has_spread_nan(outputs):
             outputs = self._engine.run(self._packed(profile, feed, apart=True))
-            if self.spec.shares_ranges:
-                self._redo_each_alone(profile, feed, outputs)
         for name in self._packing.outputs:
             outputs[name] = np.ascontiguousarray(outputs[name][:, :length])
         return self._own(outputs)
-
-    def _redo_each_alone(self, profile: int, feed: Arrays, outputs: Arrays) -> None:
-        """A NaN also spoils a scale that all rows share. Copies of a text fill its batch."""
-        batch = len(feed[self._packing.mask])
-        for row in range(batch):
-            copies = {name: feed[name][[row] * batch] for name in self._packing.inputs}
-            alone = self._engine.run(self._packed(profile, feed | copies))
-            for name, array in self._own(outputs).items():
-                if array.shape[:1] == (batch,):
-                    array[row] = alone[name][row]
 
     def _run_on_device(
         self, profile: int, feed: Arrays, to_host: Collection[str]

@@ -94,11 +94,6 @@ class BackendInfo:
     knobs: tuple[Knob, ...]
 
 
-def shares_ranges(knobs: Mapping[str, str]) -> bool:
-    """Whether an engine quantizes by the range of the whole batch, which one row can stretch."""
-    return knobs.get("activations") == "dynamic"
-
-
 @dataclass(frozen=True)
 class EngineSpec:
     """All that building or loading an engine needs, besides the graph."""
@@ -117,10 +112,6 @@ class EngineSpec:
     @property
     def packs(self) -> Packing | None:
         return self.packing if self.knobs.get(KNOB) == "on" else None
-
-    @property
-    def shares_ranges(self) -> bool:
-        return shares_ranges(self.knobs)
 
     def as_built(self) -> "EngineSpec":
         """With the inputs and outputs of the engine's file: all that a backend knows."""

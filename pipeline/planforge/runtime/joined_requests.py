@@ -46,7 +46,7 @@ class Joiner:
         self._profiles, self._packing, self._run = manifest.profiles, manifest.packing, run
         self._padded = manifest.paddable_inputs
         self._fills = manifest.has_independent_rows
-        self._spreads_nan = manifest.packing is not None or manifest.shares_ranges
+        self._spreads_nan = manifest.packing is not None or manifest.may_share_ranges
 
     def outcomes(self, feeds: Sequence[Arrays]) -> list[Outcome]:
         found: dict[int, Outcome] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from planforge.backends.protocol import Platform, shares_ranges
+from planforge.backends.protocol import Platform
 from planforge.errors import PlanforgeError
 from planforge.io import records
 from planforge.shapes.packing import Packing
@@ -179,8 +179,9 @@ class Manifest:
         return any(gate.check == "row_leak" for gate in self.gates) or self.packing is not None
 
     @property
-    def shares_ranges(self) -> bool:
-        return shares_ranges(self.knobs)
+    def may_share_ranges(self) -> bool:
+        """In 0.1.0, which did not check rows, `activations=dynamic` gave a batch one scale."""
+        return self.knobs.get("activations") == "dynamic" and not self.has_independent_rows
 
     @property
     def paddable_inputs(self) -> tuple[str, ...]:

@@ -164,8 +164,9 @@ class LazyLadders:
 
     def _choose(self, simulation: Simulator, precision: str) -> Ladder:
         job = self._context.job
+        has_failed = self._on_demand and not self._compiles  # the guess was built first
         knobs = group_errors.best_knobs(
-            simulation, job.calibration, precision, self._traits, job.clock.check
+            simulation, job.calibration, precision, self._traits, job.clock.check, has_failed
         )
         return replace(self._ladders[precision], knobs=knobs, knobs_guessed=False)
 

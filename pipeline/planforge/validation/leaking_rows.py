@@ -1,13 +1,12 @@
 """The row-leak check, on the batch that can show most."""
 
-import contextlib
 import functools
 import math
 
 import numpy as np
 
 from planforge.accuracy import row_leaks
-from planforge.backends.protocol import EngineSpec, Refused
+from planforge.backends.protocol import EngineSpec
 from planforge.data.batches.layout import Layout
 from planforge.data.sample import Sample
 from planforge.graph.reference import Reference, ReferenceFailed
@@ -40,17 +39,13 @@ def judge_rows(
             return True
         return any(result.value is None or result.value > row_leaks.LIMIT / 30 for result in own)
 
-    shares_ranges = spec.shares_ranges
     mask = spec.packs.mask if spec.packs else None
     try:
-        results = row_leaks.judge(derived[name], layout, engine.run, name, shares_ranges, mask)
+        results = row_leaks.judge(derived[name], layout, engine.run, name, mask)
     except ENGINE_FAULTS:
         if not model_mixes_rows():
             raise
         return []
-    if shares_ranges and all(result.passed for result in results):
-        with contextlib.suppress(Refused):  # an error is no wrong result
-            results += row_leaks.judge_beside_empty_rows(derived[name], layout, engine.run, name)
     if not all(result.passed for result in results):
         return [] if model_mixes_rows() else results
     # A pass lets a server join requests, but says nothing of integers, or of the batch's size.

@@ -21,7 +21,7 @@ ACTIVATIONS = Knob(
     "graph",
     "static",
     ("static", "dynamic"),
-    "Whether INT8 matrix products take calibrated scales, or find them on each call.",
+    "Whether INT8 matrix products take calibrated scales, or find one for each token.",
     needs=("attention",),
 )
 PLACEMENT = Knob(
@@ -61,8 +61,7 @@ def axes(
     for knob in knobs:
         when: dict[str, tuple[str, ...]] = {"precision": ("int8",)}
         only_products = knob is CALIBRATION and traits is not None and "conv" not in traits
-        # A dynamic range takes padding in, whose outliers smoothing has not seen and may enlarge.
-        if ACTIVATIONS in knobs and (knob is SMOOTHING or only_products):
+        if ACTIVATIONS in knobs and only_products:
             when["activations"] = ("static",)
         first = best.get(knob.name, knob.default)
         values = _strengths(traits) if knob is SMOOTHING else knob.values
@@ -82,4 +81,9 @@ def recipes(
         for method in METHODS if smoothing == "off" else ["max"]:
             yield given | {"calibration": method, "smoothing": smoothing}
     if dialect.quantization == "unsigned" and "attention" in (traits or ()):
-        yield {"activations": "dynamic"}
+        yield {"activations": "dynamic", "smoothing": "0.5"}
+
+
+def toll(recipe: Mapping[str, str]) -> float:
+    """Dynamic scales are slower. Until static ones have failed, they must halve the error."""
+    return 2 if recipe.get(ACTIVATIONS.name) == "dynamic" else 1

@@ -13,7 +13,7 @@ from planforge.graph import queries
 from planforge.graph.edit import Editor
 from planforge.io.frames import Array
 from planforge.precision.calibration.statistics import Statistics
-from planforge.precision.quantization import rounding, scales
+from planforge.precision.quantization import rounding, scales, token_scales
 from planforge.precision.quantization.sites import POOLS, Site, after_activation
 
 _LARGEST_WEIGHT = 64
@@ -38,7 +38,7 @@ class UnsignedQuantizer:
         self._editor, self._statistics, self._method = editor, statistics, method
         self._rounded: dict[ir.Value, ir.Value] = {}  # a tensor -> itself after Q and DQ
         self._grids: dict[ir.Value, tuple[Array, Array]] = {}  # the latter's scale and zero point
-        self._dynamic: dict[ir.Value, Sequence[ir.Value]] = {}
+        self._normalized: dict[ir.Value, tuple[ir.Value, ir.Value]] = {}
 
     def quantize(self, sites: Sequence[Site], dynamic: bool) -> None:
         by_node = {site.node: site for site in sites}
@@ -115,35 +115,11 @@ class UnsignedQuantizer:
             self._round_for_all(after_activation(node.outputs[0]))
 
     def _quantize_dynamically(self, site: Site) -> None:
-        """Each call scales the activation by its own range."""
         editor, node = self._editor, site.node
         source = queries.present_inputs(node)[0]
-        if source not in self._dynamic:
-            name, kinds = (
-                editor.fresh(f"{source.name}/dynamic"),
-                (ir.DataType.UINT8, _FLOAT, ir.DataType.UINT8),
-            )
-            outputs = self._dynamic[source] = [ir.val(editor.fresh(name), kind) for kind in kinds]
-            editor.after_definition(
-                source, ir.node("DynamicQuantizeLinear", [source], outputs=outputs, name=name)
-            )
-        values, step, zero = self._dynamic[source]
-        steps, scale = self._weights(site)
-        weight = editor.constant(
-            f"{site.weight.name}/steps", np.ascontiguousarray(steps if site.axis else steps.T)
-        )
-        weight_zero = editor.constant(f"{site.weight.name}/zero", np.zeros(scale.shape, np.int8))
-        integer = editor.before(
-            node, "MatMulInteger", values, weight, zero, weight_zero, dtype=ir.DataType.INT32
-        )
-        product = editor.before(node, "Cast", integer, dtype=_FLOAT, to=int(_FLOAT))
-        both = editor.before(
-            node, "Mul", step, editor.constant(f"{site.weight.name}/scale", scale), dtype=_FLOAT
-        )
-        result = editor.before(node, "Mul", product, both, dtype=_FLOAT)
-        if (bias := queries.input_at(node, 2)) is not None:
-            result = editor.before(node, "Add", result, bias, dtype=_FLOAT)
-        editor.supersede(node.outputs[0], result)
-        multiplier = integer.producer()
-        assert multiplier is not None
-        multiplier.name, node.name = node.name, multiplier.name  # its work is counted by name
+        if source not in self._normalized:
+            self._normalized[source] = token_scales.normalize(editor, source)
+        tokens, peaks = self._normalized[source]
+        editor.feed_rounded(node, 0, self._round(tokens, token_scales.GRID))
+        self._stored(node, 1, *self._weights(site), site.axis)
+        token_scales.restore(editor, node, peaks)

@@ -13,6 +13,7 @@ from planforge.graph import files, queries
 from planforge.losses import rms
 from planforge.precision import operation_counts
 from planforge.precision.calibration.statistics import Statistics
+from planforge.precision.quantization import int8_knobs
 from planforge.precision.recipe import Recipe
 from planforge.precision.registry import PRECISIONS
 from planforge.precision.sensitivity import ladder
@@ -29,8 +30,12 @@ def best_knobs(
     precision: str,
     traits: Sequence[str],
     before_each: Callable[[], None] = lambda: None,
+    after_failure: bool = False,
 ) -> dict[str, str]:
-    """The values of the precision's own knobs that leave the least error."""
+    """The values of the precision's own knobs that leave the least error.
+
+    A slower recipe must be far better, unless the usual one has been built and has failed.
+    """
     rewriter = simulation.rewriter
     given = rewriter.block_guess(files.load(simulation.prepared), precision)
     options = list(PRECISIONS[precision].recipes(rewriter.dialect, traits, given))
@@ -45,7 +50,8 @@ def best_knobs(
         found = alone.isolated().errors(
             Recipe(precision, knobs), samples, calibration.facts().layout
         )
-        errors.append(found.mean())  # squares would let one or two samples decide
+        error = found.mean()  # squares would let one or two samples decide
+        errors.append(error if after_failure else error * int8_knobs.toll(knobs))
     return options[int(np.argmin(errors))]
 
 

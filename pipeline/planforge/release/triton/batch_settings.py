@@ -30,8 +30,6 @@ def largest_batch(own: OwnSettings, serving: Serving | None, usual: int, most: i
 
 def obstacle(manifest: Manifest, raw: bool = False) -> str:
     """Why one request could change the answer to another, if it could."""
-    if manifest.shares_ranges:
-        return "with activations=dynamic, one request's values set the rounding of the others'"
     if not (raw or manifest.has_independent_rows):  # `predict` knows which items may share a batch
         return "validation did not show that the rows of a batch leave each other alone"
     return ""
