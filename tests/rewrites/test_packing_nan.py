@@ -149,6 +149,11 @@ def _spoilt_inside(monkeypatch, operand, after_softmax="Identity(raw#)", **setti
 
 
 _GUARD = "Where(nan#, zero, raw#)"
+_CLAMPED = {"after_softmax": "Clip(raw#, zero, one)"}
+_TWICE_PROJECTED = {
+    "head": "high = MatMul(joined_1, w_head)  y = MatMul(high, w_head)",
+    "has_tokens": True,
+}
 _UNPROJECTED = {"head": "y = Identity(joined_1)", "has_tokens": True}
 
 
@@ -162,8 +167,12 @@ _UNPROJECTED = {"head": "y = Identity(joined_1)", "has_tokens": True}
         ("k", {}, {"precision": "int8", "activations": "static"}),
         ("v", {}, {"precision": "int8", "activations": "static", "one_token": "on"}),
         ("v", {}, {"precision": "int8", "activations": "dynamic"}),
+        ("v", _TWICE_PROJECTED, {"precision": "int8", "pins": {"fp32": ["high_node"]}}),
+        ("k", _CLAMPED, {}),
+        ("v", _CLAMPED, {}),
+        ("v", _CLAMPED, {"precision": "int8", "activations": "static"}),
+        ("v", _CLAMPED, {"precision": "int8", "activations": "dynamic"}),
     ],
-    ids=["guard", "-inf", "another guard", "no projection", "int8 keys", "int8 values", "dynamic"],
 )
 def test_a_nan_that_arises_in_attention_is_seen(tmp_path, monkeypatch, operand, settings, knobs):
     model = Calibrated(tmp_path, _spoilt_inside(monkeypatch, operand, **settings), texts(20, 20))

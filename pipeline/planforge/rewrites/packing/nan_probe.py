@@ -26,11 +26,15 @@ _QUANTIZERS = frozenset({"DynamicQuantizeLinear", "QuantizeLinear"})
 def probed(
     region: Sequence[ir.Node], axes: TokenAxes, preferred: Collection[ir.Value]
 ) -> list[ir.Value]:
-    """Every attention's NaN reaches one of them. That is mostly the last hidden state alone."""
+    """Every attention's NaN reaches one of them. That is mostly the last hidden state alone.
+
+    The keys' NaN spreads in the softmax, and the values' in the product after it.
+    """
     keeping, weightless = _keeping_nan(region)
     found = list[ir.Value]()
     for node in reversed(region):
-        if queries.op(node) != "Softmax" or not has(axes.of[node.outputs[0]], KEYS):
+        weighs = queries.op(node) == "Softmax" and has(axes.of[node.outputs[0]], KEYS)
+        if not (weighs or axes.attends(node)):
             continue
         reached = _reached(node.outputs, keeping)
         if reached.keys().isdisjoint(found):
@@ -66,15 +70,19 @@ def add_before_quantizers(model: ir.Model) -> None:
     """Attention in floats can spread a NaN, which the quantizer of its result then drops."""
     keeping, weightless = _keeping_nan(model.graph)
     softmaxes = (node.outputs[0] for node in model.graph if queries.op(node) == "Softmax")
-    weights = _reached(softmaxes, weightless)
-    mixed = (n.outputs[0] for n in keeping if queries.op(n) == "MatMul" and n.inputs[0] in weights)
-    dropped = [
-        value
-        for value in _reached(mixed, weightless)
-        if any(queries.op(reader) in _QUANTIZERS for reader in queries.consumers(value))
-    ]
+    ends = {*_PRODUCTS, *queries.SHAPE_READERS}
+    weights = _reached(softmaxes, [node for node in model.graph if queries.op(node) not in ends])
+    dropped = list[ir.Value]()
+    for mixing in (n for n in keeping if queries.op(n) == "MatMul" and n.inputs[0] in weights):
+        # A projection that stays in floats passes the NaN on to a later quantizer.
+        near, far = (_quantized(_reached(mixing.outputs, nodes)) for nodes in (weightless, keeping))
+        dropped += near or far[:1]
     if dropped:
-        add(Editor(model), dropped)
+        add(Editor(model), dict.fromkeys(dropped))
+
+
+def _quantized(values: Iterable[ir.Value]) -> list[ir.Value]:
+    return [v for v in values if any(queries.op(n) in _QUANTIZERS for n in queries.consumers(v))]
 
 
 def _keeping_nan(nodes: Iterable[ir.Node]) -> tuple[list[ir.Node], list[ir.Node]]:
