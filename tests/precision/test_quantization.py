@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 from onnx import numpy_helper
 
@@ -16,7 +15,7 @@ from planforge.precision.recipe import Recipe
 from planforge.precision.sensitivity import group_errors
 from planforge.precision.sensitivity.simulation import simulator
 from support import graphs
-from support.variants import CPU, TYPED, WEAKLY_TYPED, Calibrated, run_exactly
+from support.variants import CPU, TYPED, WEAKLY_TYPED, Calibrated, error_of, fused_ops, run_exactly
 
 IMAGES = {"image": graphs.normal(48, 3, 16, 16)}
 
@@ -44,22 +43,6 @@ class Graph:
     def scales(self):
         quantizers = (n for n in self.nodes.values() if n.op_type.endswith("uantizeLinear"))
         return [self.constants[node.input[1]] for node in quantizers if len(node.input) > 1]
-
-
-def fused_ops(folder):
-    options = ort.SessionOptions()
-    options.optimized_model_filepath = str(folder / "fused.onnx")
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    ort.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
-    return [node.op_type for node in onnx.load(folder / "fused.onnx").graph.node]
-
-
-def error_of(folder, model, feed):
-    [actual], [expected] = (
-        graphs.run(folder / "model.onnx", feed).values(),
-        graphs.run(model, feed).values(),
-    )
-    return relative_error(actual, expected)
 
 
 @pytest.mark.parametrize(

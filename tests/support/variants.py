@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 
 from planforge.backends.protocol import Dialect
@@ -14,11 +15,13 @@ from planforge.data.prepare import prepare
 from planforge.data.sets.sample_set import SampleSet
 from planforge.data.settings import DataSettings
 from planforge.graph.metadata import Export
+from planforge.losses import relative_error
 from planforge.precision.apply import Rewriter
 from planforge.precision.calibration.observing import observe
 from planforge.sources.export import export
 from planforge.sources.settings import ModelSettings
 from planforge.variants.writer import VariantWriter
+from support import graphs
 
 TYPED = Dialect(23, ("fp32", "fp16", "bf16", "int8", "fp8", "int4"), compiles=True, on_gpu=True)
 WEAKLY_TYPED = Dialect(17, ("fp32", "fp16", "int8"), compiles=True, on_gpu=True)
@@ -63,3 +66,19 @@ def run_exactly(folder, feed):
     """Rounds after every node, as a GPU does. ONNX Runtime on a CPU would hide an overflow."""
     with np.errstate(all="ignore"):
         return ReferenceEvaluator(str(folder / "model.onnx")).run(None, feed)
+
+
+def fused_ops(folder):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(folder / "fused.onnx")
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    ort.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
+    return [node.op_type for node in onnx.load(folder / "fused.onnx").graph.node]
+
+
+def error_of(folder, model, feed):
+    [actual], [expected] = (
+        graphs.run(folder / "model.onnx", feed).values(),
+        graphs.run(model, feed).values(),
+    )
+    return relative_error(actual, expected)

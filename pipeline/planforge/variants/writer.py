@@ -98,7 +98,7 @@ class VariantWriter:
         heirs = lineage.heirs(pinned, model)
         keep_fp32 = tuple(value.name for node in heirs for value in node.outputs if value.name)
         if recipe.precision == "int8" and rewriter.dialect.quantization == "unsigned":
-            integer_products.fuse_biases(model)
+            integer_products.fuse(model)
         if self.with_noise and (random_nodes := self.export.facts().random_nodes):
             noise.restore(model, random_nodes)
             rewritten = True
