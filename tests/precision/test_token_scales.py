@@ -94,3 +94,12 @@ def test_dynamic_scales_are_chosen_after_a_failure_or_if_far_better(
             simulation, model.samples, "int8", ("attention",), after_failure=after_failure
         )
     assert (knobs.get("activations") == "dynamic") == is_dynamic
+
+
+def test_they_can_be_asked_for_in_a_model_without_attention(tmp_path):
+    proto = layer("rows")[0]
+    asked = {"activations": "dynamic", "smoothing": "0.5"}
+    settings = ["precision=int8", *(f"space.knobs.{n}={value}" for n, value in asked.items())]
+    settings.append("gate.checks={relative: {limit: 0.1}}")
+    built = Project(tmp_path, proto, {"x": graphs.normal(200, 32)}, settings).build()
+    assert built.manifest["route"].items() >= asked.items()

@@ -34,8 +34,12 @@ def graph_axes(
     ladders: Mapping[str, Ladder] | None = None,
     first_rungs: Mapping[str, int] | None = None,
     likeliest: str = "fp16",
+    asked_for: Collection[str] = (),
 ) -> list[Axis]:
-    """Before calibration there are no `ladders`, and every value is taken to be possible."""
+    """Before calibration there are no `ladders`, and every value is taken to be possible.
+
+    A knob that is `asked_for` by name is there even if the model's traits do not call for it.
+    """
     dialect, name, platform = backend.dialect, settings.name, backend.platform
     if name not in ("auto", *dialect.precisions, *dialect.on_request):
         problem = (
@@ -58,7 +62,9 @@ def graph_axes(
         )
     for precision in () if "quantized" in (traits or ()) else values:
         best = ladders[precision].knobs if ladders and precision in ladders else {}
-        axes += PRECISIONS[precision].axes(dialect, traits, best)
+        usual, every = (PRECISIONS[precision].axes(dialect, t, best) for t in (traits, None))
+        own = {axis.name: axis for axis in usual}
+        axes += [*(a for a in every if a.name in asked_for and a.name not in own), *own.values()]
     return [*axes, *_block_axes(values, dialect, traits, ladders)]
 
 
