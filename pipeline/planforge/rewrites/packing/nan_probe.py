@@ -70,7 +70,7 @@ def add_before_quantizers(model: ir.Model) -> None:
     """Attention in floats can spread a NaN, which the quantizer of its result then drops."""
     keeping, weightless = _keeping_nan(model.graph)
     softmaxes = (node.outputs[0] for node in model.graph if queries.op(node) == "Softmax")
-    ends = {*_PRODUCTS, *queries.SHAPE_READERS}
+    ends = {*_PRODUCTS, *_QUANTIZERS, *queries.SHAPE_READERS}  # quantized attention has no NaN
     weights = _reached(softmaxes, [node for node in model.graph if queries.op(node) not in ends])
     dropped = list[ir.Value]()
     for mixing in (n for n in keeping if queries.op(n) == "MatMul" and n.inputs[0] in weights):
