@@ -38,8 +38,7 @@ class _Tail:
         return node.outputs[0]
 
     def along(self, op_type: str, value: ir.Value, axis: int, **attributes: Any) -> ir.Value:
-        """For the ops whose `axes` became an input in some opset."""
-        if queries.opset(self._model) < (13 if op_type in ("ReduceSum", "Unsqueeze") else 18):
+        if queries.has_axes_attribute(self._model, op_type):
             return self.op(op_type, value, axes=[axis], **attributes)
         return self.op(op_type, value, self.constant([axis]), **attributes)
 

@@ -129,6 +129,11 @@ def same_size(one: int | ir.SymbolicDim, other: int | ir.SymbolicDim) -> bool:
     return one == other and (isinstance(one, int) or one.value is not None)
 
 
+def has_axes_attribute(model: ir.Model, op_type: str) -> bool:
+    """For the ops whose `axes` became an input in some opset."""
+    return opset(model) < (13 if op_type in ("ReduceSum", "Unsqueeze") else 18)
+
+
 def reduced_axes(node: ir.Node) -> list[int]:
     """An attribute before opset 18, and an input since. Empty if they are not named."""
     listed = constant(input_at(node, 1))

@@ -48,9 +48,13 @@ class SpaceSettings:
     route_file: str | None = None
     """A trtexec route file, instead of `expression`."""
 
+    def entries_for(self, backend: str) -> dict[str, Entry]:
+        """What the user has written for this backend's knobs."""
+        return self.backends.get(backend, {}) | self.knobs
+
     def is_brief(self, backend: str) -> bool:
         """The quick space, in which the user has asked for nothing more to be searched."""
-        own = {**self.backends.get(backend, {}), **self.knobs}.values()
+        own = self.entries_for(backend).values()
         searched = (e for e in own if isinstance(e, AxisSettings | list))
         more = self.compiler or self.expression or self.route_file
         return self.base == "quick" and not more and next(searched, None) is None

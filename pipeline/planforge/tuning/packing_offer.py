@@ -55,8 +55,8 @@ def offer(
     could_pay = at_best >= _LEAST_GAIN
     if target.interface == "plain" and not could_pay:
         return PackingOffer(target)
-    own = target.space.backends.get(target.host.info.platform.name, {})
-    if not (could_pay or rebuilds or KNOB in {*target.space.knobs, *own, *target.options}):
+    own = target.space.entries_for(target.host.info.platform.name)
+    if not (could_pay or rebuilds or KNOB in {*own, *target.options}):
         note = (
             f"Packing was not tried, as it would save only {max(1 - 1 / (at_best or 1), 0):.0%} of "
             f"the timed batches' positions. To try it anyway, set space.knobs.{KNOB}=on"

@@ -84,8 +84,8 @@ class Target:
         for name in (packing.KNOB, narrowing.KNOB) if self.interface == "plain" else ():
             allowed = allowed.with_knob(name, Offer(), NEEDS_LOADER)
         info = allowed.host.info
-        own = self.space.backends.get(info.platform.name, {})
-        asked_for = [n for n, entry in (own | self.space.knobs).items() if entry is not None]
+        entries = self.space.entries_for(info.platform.name)
+        asked_for = [name for name, entry in entries.items() if entry is not None]
         axes = graph_axes(
             self.precision, info, self.options, traits, ladders, first_rungs, likeliest, asked_for
         )

@@ -25,7 +25,7 @@ def normalize(editor: Editor, source: ir.Value) -> tuple[ir.Value, ir.Value]:
         return editor.after_definition(after, node)
 
     sizes = op("Abs", source, source)
-    if queries.opset(editor.model) < 18:
+    if queries.has_axes_attribute(editor.model, "ReduceMax"):
         peaks = op("ReduceMax", sizes, sizes, axes=[-1])
     else:
         last = editor.constant(f"{source.name}/last", np.array([-1]))
