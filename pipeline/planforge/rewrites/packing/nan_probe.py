@@ -74,9 +74,9 @@ def add_before_quantizers(model: ir.Model) -> None:
     weights = _reached(softmaxes, [node for node in model.graph if queries.op(node) not in ends])
     dropped = list[ir.Value]()
     for mixing in (n for n in keeping if queries.op(n) == "MatMul" and n.inputs[0] in weights):
+        near = _quantized(_reached(mixing.outputs, weightless))
         # A projection that stays in floats passes the NaN on to a later quantizer.
-        near, far = (_quantized(_reached(mixing.outputs, nodes)) for nodes in (weightless, keeping))
-        dropped += near or far[:1]
+        dropped += near or _quantized(_reached(mixing.outputs, keeping))[:1]
     if dropped:
         add(Editor(model), dict.fromkeys(dropped))
 
