@@ -61,8 +61,9 @@ def test_rows_of_any_size_are_accurate(tmp_path, form):
         assert np.linalg.norm(ours - theirs) <= 0.03 * np.linalg.norm(theirs)
 
 
-def test_a_release_is_right_beside_an_empty_row_that_the_model_makes_nan(tmp_path):
-    proto, feed = encoder(mask="filled", penalty=-np.inf), texts(4, 24)
+@pytest.mark.parametrize("penalty", [-np.inf, -1e4])
+def test_a_release_is_right_beside_an_empty_row(tmp_path, penalty):
+    proto, feed = encoder(mask="filled", penalty=penalty), texts(4, 24)
     settings = (
         "release.interface=plain",
         "precision=int8",
@@ -76,7 +77,7 @@ def test_a_release_is_right_beside_an_empty_row_that_the_model_makes_nan(tmp_pat
     with planforge.load(built.release) as engine:
         found = engine.run(feed)["y"]
     np.testing.assert_allclose(found, graphs.run(proto, feed)["y"], atol=0.1)
-    assert np.isnan(found[-1]).all()
+    assert (np.isnan(found[-1]) == np.isinf(penalty)).all()
 
 
 @pytest.mark.parametrize(

@@ -173,6 +173,11 @@ _UNPROJECTED = {"head": "y = Identity(joined_1)", "has_tokens": True}
         ("v", _CLAMPED, {"precision": "int8", "activations": "static"}),
         ("v", _CLAMPED, {"precision": "int8", "activations": "dynamic"}),
     ],
+    ids=[
+        *("guard", "guard and -inf", "another guard", "no projection", "int8 keys", "int8 values"),
+        *("dynamic", "float projection", "clamp and keys", "clamp and values"),
+        *("clamp and int8", "clamp and dynamic"),
+    ],
 )
 def test_a_nan_that_arises_in_attention_is_seen(tmp_path, monkeypatch, operand, settings, knobs):
     model = Calibrated(tmp_path, _spoilt_inside(monkeypatch, operand, **settings), texts(20, 20))
