@@ -10,7 +10,7 @@ from planforge.graph import files
 from planforge.rewrites.packing.pack_tokens import PackTokens
 from planforge.rewrites.packing.packed_region import Declined
 from planforge.shapes.packing import PROBE
-from support import encoders, graphs
+from support import encoders, graphs, runtimes
 from support.encoders import encoder, texts
 from support.projects import Project
 from support.variants import CPU, CUDA, Calibrated, exported
@@ -97,9 +97,11 @@ def test_it_spoils_no_other_under_dynamic_scales(tmp_path):
 
 @pytest.mark.gpu
 def test_on_a_gpu(tmp_path):
+    runtimes.require("ort_cuda")
     proto = encoder("scaled", **HIDING)
     knobs = ("precision=fp16", "cuda_graph=on", "one_token=on", "fused_attention=packed")
-    overrides = ["backend=ort_cuda", FORCED, *(f"space.knobs.{knob}" for knob in knobs)]
+    overrides = ["backend=ort_cuda", "precision=fp16", FORCED]
+    overrides += [f"space.knobs.{knob}" for knob in knobs]
     project = Project(tmp_path, proto, texts(80, 24), overrides).build()
     with planforge.load(project.release) as engine:
         assert_others_are_right(engine.run, proto, tolerance=0.02)
