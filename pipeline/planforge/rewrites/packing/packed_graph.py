@@ -8,7 +8,7 @@ from onnx_ir.passes import common
 
 from planforge.graph import attention, bounds, cleanup, queries
 from planforge.graph.edit import Editor
-from planforge.rewrites.packing import nan_probe
+from planforge.rewrites.packing import nan_probe, text_separation
 from planforge.rewrites.packing.packed_region import Declined, region
 from planforge.rewrites.packing.slot_moves import SlotMoves
 from planforge.rewrites.packing.token_axes import (
@@ -52,9 +52,12 @@ class _Packed:
         members = set(self._nodes)
         exits = {v: [use for use in v.uses() if use.node not in members] for v in results}
         picks = self._picks(exits)
-        for node in self._nodes:
-            if not self._drop_padding_mask(node):
-                self._rewire(node)
+        unmasked = [node for node in self._nodes if not self._drop_padding_mask(node)]
+        for softmax in filter(self._axes.normalizes_keys, unmasked):
+            self._drop_shift(softmax)
+        text_separation.check(self._nodes, self._axes, queries.opset(self._editor.model))
+        for node in unmasked:
+            self._rewire(node)
         probed = []
         for value in nan_probe.probed(self._nodes, self._axes, picks):
             # Only the tokens that the head reads, so that `one_token` can skip the others.
@@ -96,6 +99,15 @@ class _Packed:
             reader.replace_input_with(index, kept)
         return True
 
+    def _drop_shift(self, softmax: ir.Node) -> None:
+        """Subtracting the greatest score changes nothing, until that is another text's."""
+        if shift := queries.made_by(softmax.inputs[0], "Sub"):
+            scores, greatest = queries.present_inputs(shift)
+            is_one_per_query = greatest in self._axes.of and not has(self._axes.of[greatest], KEYS)
+            fits = self._axes.of.get(scores) == self._axes.of[softmax.outputs[0]]
+            if is_one_per_query and fits:
+                softmax.replace_input_with(0, scores)
+
     def _rewire(self, node: ir.Node) -> None:
         kind, axes, moves = queries.op(node), self._axes.of[node.outputs[0]], self._moves
         for index, value in enumerate(node.inputs):
@@ -110,7 +122,7 @@ class _Packed:
             node.replace_input_with(1, moves.sizes(self._target(node)))
         elif kind == "Expand":
             node.replace_input_with(1, moves.sizes([a if is_fixed(a) else 1 for a in axes]))
-        elif kind == "Softmax" and axes[node.attributes.get_int("axis", -1)] == (KEYS,):
+        elif self._axes.normalizes_keys(node):
             self._separate_sequences(node)
 
     def _target(self, reshape: ir.Node) -> list[Axis | int]:

@@ -92,6 +92,11 @@ class TokenAxes:
         is_product = queries.op(node) == "MatMul" and node.outputs[0] in self.of
         return is_product and self.of[queries.present_inputs(node)[0]][-1] == (KEYS,)
 
+    def normalizes_keys(self, node: ir.Node) -> bool:
+        """Whether this is attention's softmax."""
+        axes = self.of.get(node.outputs[0]) if queries.op(node) == "Softmax" else None
+        return axes is not None and axes[node.attributes.get_int("axis", -1)] == (KEYS,)
+
     def _fits(self, value: ir.Value, axes: Axes) -> bool:
         names = sorted(factor for axis in axes for factor in axis if isinstance(factor, str))
         return names in ([BATCH, TOKENS], [BATCH, KEYS, TOKENS]) and all(
