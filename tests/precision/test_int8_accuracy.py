@@ -7,6 +7,7 @@ import pytest
 
 from planforge.losses import relative_error
 from support import graphs
+from support.projects import Project
 from support.variants import CPU, WEAKLY_TYPED, Calibrated
 
 dialects = pytest.mark.parametrize("dialect", [CPU, WEAKLY_TYPED], ids=["cpu", "tensorrt"])
@@ -54,3 +55,10 @@ def test_smoothing_evens_out_channels_between_convolutions_with_no_new_node(tmp_
     assert smooth < plain / 3
     variants = (calibrated.variant(dialect, precision="int8", smoothing=s) for s in ("off", "0.5"))
     assert len({len(variant.node_names) for variant, _ in variants}) == 1
+
+
+def test_the_strongest_smoothing_can_be_asked_for_on_convolutions(tmp_path):
+    settings = ["precision=int8", "space.knobs.smoothing=0.75"]
+    settings.append("gate.checks={relative: {limit: 0.3}}")
+    built = Project(tmp_path, graphs.cnn(), {"image": graphs.normal(80, 3, 16, 16)}, settings)
+    assert built.build().manifest["route"]["smoothing"] == "0.75"

@@ -104,3 +104,10 @@ def test_they_can_be_asked_for_in_a_model_without_attention(tmp_path):
     settings.append("gate.checks={relative: {limit: 0.1}}")
     built = Project(tmp_path, proto, {"x": graphs.normal(200, 32)}, settings).build()
     assert built.manifest["route"].items() >= asked.items()
+
+
+def test_a_calibration_that_they_make_needless_is_named(tmp_path, capsys):
+    settings = ["precision=int8", "gate.checks={relative: {limit: 0.3}}"]
+    settings += ["space.knobs.activations=dynamic", "space.knobs.calibration=percentile"]
+    Project(tmp_path, encoder(), texts(80, 24), settings).build()
+    assert "calibration is not used: it needs activations=static" in capsys.readouterr().out

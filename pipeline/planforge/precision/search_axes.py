@@ -38,7 +38,7 @@ def graph_axes(
 ) -> list[Axis]:
     """Before calibration there are no `ladders`, and every value is taken to be possible.
 
-    A knob that is `asked_for` by name is there even if the model's traits do not call for it.
+    A knob that is `asked_for` by name is there with all its values, whatever the model's traits.
     """
     dialect, name, platform = backend.dialect, settings.name, backend.platform
     if name not in ("auto", *dialect.precisions, *dialect.on_request):
@@ -64,7 +64,9 @@ def graph_axes(
         best = ladders[precision].knobs if ladders and precision in ladders else {}
         usual, every = (PRECISIONS[precision].axes(dialect, t, best) for t in (traits, None))
         own = {axis.name: axis for axis in usual}
-        axes += [*(a for a in every if a.name in asked_for and a.name not in own), *own.values()]
+        named = {axis.name: axis for axis in every if axis.name in asked_for}
+        axes += [axis for axis in named.values() if axis.name not in own]
+        axes += [replace(a, values=named.get(a.name, a).values) for a in own.values()]
     return [*axes, *_block_axes(values, dialect, traits, ladders)]
 
 

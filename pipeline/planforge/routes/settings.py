@@ -117,7 +117,17 @@ def resolve_space(
             axes[name] = axis
     axes |= {axis.name: axis for axis in compiler if axis.name not in (*entries, *options)}
     constants = {name: options.get(name, knob.default) for name, knob in known.items()}
+    notes += _ruled_out([axes[name] for name in settings.knobs if name in axes], axes)
     return Space(_in_order(axes, constants), notes, settings.is_brief(backend))
+
+
+def _ruled_out(named: Sequence[Axis], axes: Mapping[str, Axis]) -> list[str]:
+    return [
+        f"{axis.name} is not used: it needs {other}={' or '.join(wanted)}"
+        for axis in named
+        for other, wanted in axis.when.items()
+        if other in axes and set(wanted).isdisjoint(axes[other].values)
+    ]
 
 
 def _offered(base: str | None, knobs: Sequence[Knob], listed: Collection[str]) -> dict[str, Entry]:
