@@ -38,8 +38,27 @@ MIXING = {
     "an epsilon": f"{_SOFTMAX}  {_number('tiny', 1e-8)}  open# = Add(raw#, tiny#)  {_HIDE}",
     "a scale from every key": f"""{_SOFTMAX}  {_SELDOM}  shown# = Where(all#, zero, rare#)
         {_GREATEST}(shown#)  by# = Add(top#, one)  weights# = Div(raw#, by#)""",
+    "a second hop": f"""{_SOFTMAX}  {_SELDOM}  hop# = MatMul(raw#, rare#)
+        open# = Add(raw#, hop#)  {_HIDE}""",
+    "a hop among the scores": f"""{_SELDOM}  shown# = Where(all#, zero, rare#)
+        hop# = MatMul(shown#, shown#)  more# = Add(masked#, hop#)  weights# = Softmax(more#)""",
+}
+_RARE = f"{_number('bar', -1e3)}  rare# = Less(scaled#, bar#)"
+_GATED = "both# = Add(masked#, gate#)  weights# = Softmax(both#)"
+BY_CONTENT = {
+    "low scores are dropped": f"""{_RARE}  kept# = Where(rare#, penalty, masked#)
+        weights# = Softmax(kept#)""",
+    "by a filled tensor": f"""{_RARE}  deep# = ConstantOfShape<value=float[1] {{-10000}}>(size#)
+        kept# = Where(rare#, deep#, masked#)  weights# = Softmax(kept#)""",
+    "a gate times the penalty": f"""{_RARE}  shut# = Cast<to=1>(rare#)
+        gate# = Mul(shut#, penalty)  {_GATED}""",
+    "the log of a gate": f"ajar# = Sigmoid(scaled#)  gate# = Log(ajar#)  {_GATED}",
 }
 APART = {
+    "zeros of the weights' shape": f"""{_SOFTMAX}  none# = ConstantOfShape(size#)
+        nan# = IsNaN(raw#)  kept# = Where(nan#, none#, raw#)
+        high# = Greater(scaled#, zero)  weights# = Where(high#, kept#, none#)""",
+    "two hops of weights": f"{_SOFTMAX}  weights# = MatMul(raw#, raw#)",
     "the greatest score is subtracted": f"""{_GREATEST}(masked#)  low# = Sub(masked#, top#)
         weights# = Softmax(low#)""",
     "it is subtracted before the mask": f"""{_GREATEST}(masked#)  low# = Sub(scaled#, top#)
@@ -64,6 +83,12 @@ APART = {
 def test_attention_that_could_mix_texts_is_declined(tmp_path, monkeypatch, kind):
     with pytest.raises(Declined, match="could mix the texts of a row"):
         examined(tmp_path, with_attention(monkeypatch, MIXING[kind]))
+
+
+@pytest.mark.parametrize("kind", BY_CONTENT)
+def test_a_mask_that_could_hide_a_whole_text_is_declined(tmp_path, monkeypatch, kind):
+    with pytest.raises(Declined, match="masks keys by the text's content"):
+        examined(tmp_path, with_attention(monkeypatch, BY_CONTENT[kind]))
 
 
 @pytest.mark.parametrize("kind", APART)

@@ -8,7 +8,7 @@ from onnx_ir.passes import common
 
 from planforge.graph import attention, bounds, cleanup, queries
 from planforge.graph.edit import Editor
-from planforge.rewrites.packing import nan_probe, text_separation
+from planforge.rewrites.packing import content_masks, nan_probe, text_separation
 from planforge.rewrites.packing.packed_region import Declined, region
 from planforge.rewrites.packing.slot_moves import SlotMoves
 from planforge.rewrites.packing.token_axes import (
@@ -45,7 +45,7 @@ class _Packed:
         self._nodes = region(model, mask, self._axes)
         self._inside = {value for node in self._nodes for value in node.outputs if value.name}
         self._unpadded = bounds.Analysis({mask: (1, 1)})
-        self._moves = SlotMoves(editor, mask)
+        self._mask, self._moves = mask, SlotMoves(editor, mask)
 
     def write(self) -> None:
         results = [value for node in self._nodes for value in node.outputs if value.name]
@@ -53,9 +53,11 @@ class _Packed:
         exits = {v: [use for use in v.uses() if use.node not in members] for v in results}
         picks = self._picks(exits)
         unmasked = [node for node in self._nodes if not self._drop_padding_mask(node)]
-        for softmax in filter(self._axes.normalizes_keys, unmasked):
+        model, softmaxes = self._editor.model, list(filter(self._axes.normalizes_keys, unmasked))
+        for softmax in softmaxes:
             self._drop_shift(softmax)
-        text_separation.check(self._nodes, self._axes, queries.opset(self._editor.model))
+        text_separation.check(self._nodes, self._axes, queries.opset(model))
+        content_masks.check(model, self._mask, softmaxes)
         for node in unmasked:
             self._rewire(node)
         probed = []

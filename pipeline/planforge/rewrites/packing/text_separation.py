@@ -9,13 +9,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from planforge.graph import queries
+from planforge.graph import bounds, queries
 from planforge.graph.evaluation import evaluate
 from planforge.io.frames import Array
 from planforge.rewrites.packing.packed_region import Declined
-from planforge.rewrites.packing.token_axes import ELEMENTWISE, KEYS, TokenAxes, has
+from planforge.rewrites.packing.token_axes import ELEMENTWISE, KEYS, MOVES, TokenAxes, has
 
-_MOVES = frozenset("Expand Flatten Gather Reshape Slice Split Squeeze Transpose Unsqueeze".split())
 _COMPUTES = ELEMENTWISE | {"DequantizeLinear", "QuantizeLinear"}
 _IGNORES_ZEROS = frozenset("MatMul ReduceL1 ReduceL2 ReduceSum ReduceSumSquare".split())
 _KEEPS_ZEROS = _IGNORES_ZEROS | {"Div", "ReduceMax", "ReduceMean", "ReduceMin"}
@@ -29,13 +28,15 @@ def check(region: Sequence[ir.Node], axes: TokenAxes, opset: int) -> None:
     between: dict[ir.Value, Array] = {}
     for node in _read(region):
         first, result = queries.present_inputs(node)[0], node.outputs[0]
-        if not has(axes.of[result], KEYS):
-            joins_keys = has(axes.of.get(first, ()), KEYS)
-            if joins_keys and not (queries.op(node) in _IGNORES_ZEROS and _is_zero(first, between)):
+        loses_keys = has(axes.of.get(first, ()), KEYS) and not has(axes.of[result], KEYS)
+        if loses_keys or axes.attends(node):
+            if not (queries.op(node) in _IGNORES_ZEROS and _is_zero(first, between)):
                 raise Declined(
                     f"node {node.name!r} ({node.op_type}) could mix the texts of a row, as it "
                     "reads attention's scores without a softmax, or weights that are lifted from 0"
                 )
+            if not loses_keys and _is_zero(queries.present_inputs(node)[1], between):
+                between[result] = between[first]  # a product of two sets of weights
         elif axes.normalizes_keys(node):
             between[result] = np.zeros((), (result.dtype or ir.DataType.FLOAT).numpy())
         elif (number := _result(node, between, opset)) is not None:
@@ -61,7 +62,7 @@ def _result(node: ir.Node, between: Known, opset: int) -> Array | None:
     kind, inputs = queries.op(node), queries.present_inputs(node)
     if between.keys().isdisjoint(inputs):
         return None
-    if kind in _MOVES:
+    if kind in MOVES:
         return between.get(inputs[0])
     numbers = [between[value] if value in between else _number(value) for value in inputs]
     if kind in _COMPUTES and not any(number is None for number in numbers):
@@ -78,5 +79,5 @@ def _result(node: ir.Node, between: Known, opset: int) -> Array | None:
 
 
 def _number(value: ir.Value) -> Array | None:
-    array = queries.constant(value)
-    return array.reshape(()) if array is not None and array.size == 1 else None
+    low, high = bounds.Analysis().of(value)
+    return np.array(low, value.dtype.numpy()) if low == high and value.dtype else None
