@@ -9,16 +9,16 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from planforge.graph import queries
-from planforge.rewrites.packing.packed_region import Declined
-from planforge.rewrites.packing.token_axes import ELEMENTWISE, MOVES
+from planforge.rewrites.packing.packed_region import Declined, ancestors
+from planforge.rewrites.packing.token_axes import ELEMENTWISE
 
 _LEAST_PENALTY = 1e4  # FP16 brings all greater ones down to about the same
 _SCALES = frozenset({"Div", "Gather", "GatherElements", "GatherND", "Mul", "Pow", "PRelu"})
-_PASSES_PENALTIES = ELEMENTWISE | MOVES | _SCALES | {"Concat", "ConstantOfShape", "Tile"}
+_PASSES_PENALTIES = ELEMENTWISE | queries.MOVEMENT | {"ConstantOfShape"}
 
 
 def check(model: ir.Model, mask: ir.Value, softmaxes: Sequence[ir.Node]) -> None:
-    arithmetic = _arithmetic_before(softmaxes)
+    arithmetic = ancestors(set(softmaxes), _PASSES_PENALTIES).difference(softmaxes)
     content, penalties = set(model.graph.inputs) - {mask}, set[ir.Value]()
     for node in model.graph:
         inputs = queries.present_inputs(node)
@@ -34,15 +34,6 @@ def check(model: ir.Model, mask: ir.Value, softmaxes: Sequence[ir.Node]) -> None
             )
         if large:
             penalties.update(node.outputs)
-
-
-def _arithmetic_before(softmaxes: Sequence[ir.Node]) -> set[ir.Node]:
-    found, pending = set[ir.Node](), list(softmaxes)
-    while pending:
-        sources = {n for n in pending.pop().predecessors() if queries.op(n) in _PASSES_PENALTIES}
-        pending += sources - found
-        found |= sources
-    return found
 
 
 def _is_penalty(value: ir.Value) -> bool:

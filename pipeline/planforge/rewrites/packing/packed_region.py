@@ -103,11 +103,14 @@ def _check_head(head: list[ir.Node], chosen: set[ir.Value], axes: TokenAxes) -> 
         steered.update(node.outputs)
 
 
-def ancestors(nodes: set[ir.Node]) -> set[ir.Node]:
+def ancestors(nodes: set[ir.Node], through: frozenset[str] | None = None) -> set[ir.Node]:
+    """With the nodes themselves. It goes back `through` these ops, or all that read values."""
     found, pending = set(nodes), list(nodes)
     while pending:
         for source in pending.pop().predecessors():
-            if source not in found and queries.op(source) not in queries.SHAPE_READERS:
+            kind = queries.op(source)
+            is_passed = kind not in queries.SHAPE_READERS if through is None else kind in through
+            if is_passed and source not in found:
                 found.add(source)
                 pending.append(source)
     return found

@@ -13,7 +13,7 @@ from planforge.graph import bounds, queries
 from planforge.graph.evaluation import evaluate
 from planforge.io.frames import Array
 from planforge.rewrites.packing.packed_region import Declined
-from planforge.rewrites.packing.token_axes import ELEMENTWISE, KEYS, MOVES, TokenAxes, has
+from planforge.rewrites.packing.token_axes import ELEMENTWISE, KEYS, TokenAxes, has
 
 _COMPUTES = ELEMENTWISE | {"DequantizeLinear", "QuantizeLinear"}
 _IGNORES_ZEROS = frozenset("MatMul ReduceL1 ReduceL2 ReduceSum ReduceSumSquare".split())
@@ -62,8 +62,6 @@ def _result(node: ir.Node, between: Known, opset: int) -> Array | None:
     kind, inputs = queries.op(node), queries.present_inputs(node)
     if between.keys().isdisjoint(inputs):
         return None
-    if kind in MOVES:
-        return between.get(inputs[0])
     numbers = [between[value] if value in between else _number(value) for value in inputs]
     if kind in _COMPUTES and not any(number is None for number in numbers):
         feed = {queries.name_of(value): n for value, n in zip(inputs, numbers, strict=True)}
@@ -75,7 +73,7 @@ def _result(node: ir.Node, between: Known, opset: int) -> Array | None:
     if kind in ("Concat", "Where"):
         one, *others = numbers[kind == "Where" :]
         return one if all(other is not None and other == one for other in others) else None
-    return None
+    return between.get(inputs[0]) if kind in queries.MOVEMENT else None
 
 
 def _number(value: ir.Value) -> Array | None:

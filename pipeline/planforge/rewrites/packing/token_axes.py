@@ -23,7 +23,6 @@ ELEMENTWISE = frozenset(
     "Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt "
     "Sub Sum Tanh Where Xor".split()
 )
-MOVES = frozenset("Expand Flatten Gather Reshape Slice Split Squeeze Transpose Unsqueeze".split())
 _REDUCTIONS = frozenset(
     "ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare".split()
 )
